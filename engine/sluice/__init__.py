@@ -1,0 +1,24 @@
+"""Concurrent, chunked and verified file transfer over HTTP, WebDAV, SFTP and rsync."""
+
+from sluice.config import load_settings
+from sluice.config.schema import Settings
+from sluice.errors import Kind, TransferError
+from sluice.events import Event, FileDone, FileProgress, Progress, Retrying
+from sluice.model import Download, Options, Request, Result, Upload
+
+__all__ = [
+    "Download",
+    "Event",
+    "FileDone",
+    "FileProgress",
+    "Kind",
+    "Options",
+    "Progress",
+    "Request",
+    "Result",
+    "Retrying",
+    "Settings",
+    "TransferError",
+    "Upload",
+    "load_settings",
+]

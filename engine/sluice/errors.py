@@ -1,0 +1,84 @@
+"""The one exception that the engine raises or reports, and the kinds that callers can act on."""
+
+import enum
+import errno
+import os
+
+
+class Kind(enum.Enum):
+    """What went wrong, as far as it changes what anyone does next."""
+
+    INVALID = "invalid"  # a URL, setting or request that cannot be understood, or is past a limit
+    RESOLUTION = "resolution"  # the host name was not found
+    CONTACT = "contact"  # no connection to the server
+    IDENTITY = "identity"  # the server's certificate or host key is not trusted
+    AUTHENTICATION = "authentication"  # our key, token or certificate is missing or refused
+    FORBIDDEN = "forbidden"
+    NOT_FOUND = "not found"
+    NO_SPACE = "no space"
+    BUSY = "busy"  # the server asks for fewer requests or connections
+    STALLED = "stalled"
+    CHANGED = "changed"  # the source changed while it was read
+    CORRUPT = "corrupt"  # a digest or size does not match
+    BAD_RANGE = "bad range"  # the server answered with other bytes than were asked for
+    UNSUPPORTED = "unsupported"  # the server does not offer this operation
+    TRANSFER = "transfer"  # any other failure on the way
+    INTERRUPTED = "interrupted"  # stopped by a signal
+
+
+class TransferError(Exception):
+    """A failure in words that a user can act on. The text is one line and holds no secret."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        *,
+        passing: bool = False,
+        retry_after: float | None = None,
+        code: int = 0,
+        server: str | None = None,
+    ) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = one_line(message)
+        self.passing = passing  # the same request may work later
+        self.retry_after = retry_after  # seconds, when the server named them
+        self.code = code  # the HTTP status, SFTP status, errno or exit status
+        self.server = server
+
+    def __str__(self) -> str:
+        return self.message
+
+    def reworded(self, message: str, server: str | None = None) -> "TransferError":
+        return TransferError(
+            self.kind,
+            message,
+            passing=self.passing,
+            retry_after=self.retry_after,
+            code=self.code,
+            server=self.server or server,
+        )
+
+
+def one_line(text: str) -> str:
+    """Escape what a log, a terminal or a hold reason would act on, such as a newline in a file name."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def local_error(error: OSError, path: str) -> TransferError:
+    """Translate a failure of this machine's file system."""
+    code = error.errno or 0
+    cause = os.strerror(code) if code else str(error)
+    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        message = f"the local disk has no room for {path} ({cause}); free some space or request more"
+        return TransferError(Kind.NO_SPACE, message, code=code)
+    kinds = {
+        errno.ENOENT: Kind.NOT_FOUND,
+        errno.EACCES: Kind.FORBIDDEN,
+        errno.EPERM: Kind.FORBIDDEN,
+        errno.EROFS: Kind.FORBIDDEN,
+    }
+    return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)

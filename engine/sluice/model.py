@@ -1,0 +1,77 @@
+"""What callers ask for and what they get back."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from sluice.errors import TransferError
+
+Bottleneck = Literal["network", "disk", "cpu", "limit"]
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    """Bring the file at `url` to `path`. If `url` is a directory, merge its tree into the directory `path`."""
+
+    url: str
+    path: str | os.PathLike[str]
+    checksum: str | None = None  # "sha256:HEX"; also sha512, md5, adler32 and crc32c
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """Send the file at `path` to `url`. If `path` is a directory, merge its tree into the directory `url`."""
+
+    path: str | os.PathLike[str]
+    url: str
+    recursive: bool = True  # False only makes the directory: its entries have requests of their own
+    keep: bool = False  # also put the files in the node cache
+
+
+Request = Download | Upload
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Facts about the caller's situation. What users tune is in the settings."""
+
+    cpus: int | None = None  # the most that may be used; by default, those this process may run on
+    memory: int | None = None  # bytes, likewise
+    durable: bool = True  # flush downloads, and keep a journal so that a killed transfer can resume
+    keep_going: bool = False  # go on with other downloads after one has failed for good
+    patient: bool = False  # wait out an upload's passing failures for retry.upload_patience
+    dry_run: bool = False  # list what would move, and write nothing
+    protected: frozenset[str] = frozenset()  # absolute paths that a downloaded tree may not create or replace
+    withheld: frozenset[str] = frozenset()  # absolute paths that an uploaded tree leaves out
+    token_directory: str | None = None  # holds NAME.use for NAME+https:// URLs
+    known_hosts: tuple[str, ...] = ()  # trusted besides those of the settings, the system and the user
+    user_ssh_config: bool = True  # read ~/.ssh/config, and try the agent and the user's usual keys
+    download_record: str | None = None  # a file where rsyncssh downloads leave notes for later uploads
+    shared_account: bool = False  # different people run under this account: no cache, no nodelocal
+    stop_signals: tuple[int, ...] = ()  # on these, stop and report unfinished requests as interrupted
+
+
+@dataclass(slots=True)
+class Result:
+    """What became of one request. A tree's figures cover all of its files."""
+
+    request: Request
+    error: TransferError | None = None
+    files: int = 0  # delivered, or found to be in place already
+    size: int = 0  # bytes in those files
+    moved: int = 0  # bytes that were really sent or received, repeats included
+    started: float = 0.0  # seconds since the epoch
+    ended: float = 0.0
+    connect_seconds: float = 0.0
+    streams: int = 0  # the most connections that were open to the host at once
+    interfaces: tuple[str, ...] = ()  # those that carried data, when bound
+    retries: int = 0
+    cache_hits: int = 0
+    bytes_saved: int = 0  # by the cache
+    verified: tuple[str, ...] = ()  # "size", "version" and digest names that held for every file
+    bottleneck: Bottleneck = "network"
+    notes: tuple[str, ...] = ()  # what the user should know even though the request succeeded
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None

@@ -1,0 +1,127 @@
+"""URLs as users type them, taken apart once."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import quote, unquote, unquote_to_bytes
+
+from sluice.errors import Kind, TransferError
+
+HTTP_SCHEMES = ("http", "https", "dav", "davs")
+SSH_SCHEMES = ("sftp", "rsyncssh")
+SCHEMES = (*HTTP_SCHEMES, *SSH_SCHEMES, "file", "nodelocal")
+
+_URL = re.compile(r"(?:([\w.+-]+)\+)?([A-Za-z][A-Za-z0-9]*)://([^/?#]*)(.*)", re.DOTALL)
+_AUTHORITY = re.compile(r"(?:(.*)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]*)(?::([0-9]{0,5}))?")
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_LEGAL_IN_URL = "%/:@!$&'()*+,;=?[]"
+
+
+class Origin(NamedTuple):
+    """Who serves a URL, and who we are to them. URLs of one origin share connections."""
+
+    scheme: str
+    host: str
+    port: int | None = None
+    user: str | None = None
+    password: str | None = None
+    token_name: str | None = None
+
+    @property
+    def address(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.port}" if self.port else host
+
+    def __repr__(self) -> str:
+        return f"{self.scheme}://{self.address}"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Url:
+    """`path` and `query` are escaped as on the wire. Printing a `Url` shows no password and no query."""
+
+    origin: Origin
+    path: str
+    query: str = ""
+
+    @property
+    def file_path(self) -> str:
+        """The path as a file system spells it."""
+        return os.fsdecode(unquote_to_bytes(self.path)) if "%" in self.path else self.path
+
+    @property
+    def parent(self) -> "Url":
+        return Url(self.origin, self.path.rstrip("/").rpartition("/")[0] or "/", self.query)
+
+    def child(self, name: str) -> "Url":
+        """The URL of a literal name, or relative path, in this directory."""
+        return Url(self.origin, f"{self.path.rstrip('/')}/{escape(name)}", self.query)
+
+    def __repr__(self) -> str:
+        return f"{self.origin!r}{self.path}"
+
+
+def escape(literal_path: str) -> str:
+    """Spell a path so that, in a URL of any scheme, it means exactly itself."""
+    return quote(os.fsencode(literal_path))
+
+
+def redact(url: str) -> str:
+    """Any text that was meant as a URL, less the parts that may be secret."""
+    url = re.sub(r"(?<=://)[^/]*@|(?<=://)[^/@:]*:(?![0-9]*/)[^@]*@", "", url, count=1)
+    if url.lower().startswith(("sftp:", "rsyncssh:", "nraorsync:", "file:", "nodelocal:")):
+        return url
+    return url.partition("?")[0]
+
+
+def parse_url(text: str) -> Url:
+    """Escapes stay as typed, so a signed URL is sent byte for byte. Only HTTP URLs have a query."""
+    parts = _URL.fullmatch(text)
+    if not parts:
+        raise _invalid(text, "it should look like https://host/path or sftp://host/path")
+    token_name, scheme, authority, rest = parts.groups()
+    origin = _parse_origin(text, scheme.lower(), authority, token_name)
+    if origin.scheme in HTTP_SCHEMES:
+        path, _, query = rest.partition("#")[0].partition("?")
+        return Url(origin, escape_illegal(path) or "/", escape_illegal(query))
+    if "\0" in rest or "%00" in rest:
+        raise _invalid(text, "a path cannot hold a NUL")
+    return Url(origin, escape_illegal(rest) or "/")
+
+
+def escape_illegal(typed: str) -> str:
+    """Escape what cannot stand in a request line, and leave the rest alone."""
+    return quote(os.fsencode(_LONE_PERCENT.sub("%25", typed)), safe=_LEGAL_IN_URL)
+
+
+def _parse_origin(text: str, scheme: str, authority: str, token_name: str | None) -> Origin:
+    if scheme not in SCHEMES:
+        raise _invalid(text, f"the scheme {scheme} is not one of {', '.join(SCHEMES)}")
+    if token_name and scheme not in HTTP_SCHEMES:
+        raise _invalid(text, f"{scheme} takes no token, so remove {token_name}+")
+    parts = _AUTHORITY.fullmatch(authority)
+    if not parts or (parts[3] and not 0 < int(parts[3]) < 65536):
+        raise _invalid(text, "its host or port is malformed")
+    login, host, port = parts.groups()
+    if scheme == "file":
+        if authority.lower() not in ("", "localhost"):
+            raise _invalid(text, "a file URL names no host, as in file:///absolute/path")
+        return Origin(scheme, "")
+    if not host:
+        raise _invalid(text, "it names no host")
+    user, colon, password = (login or "").partition(":")
+    if colon and scheme not in HTTP_SCHEMES:
+        raise _invalid(text, f"{scheme} takes a key, not a password")
+    return Origin(
+        scheme,
+        host if scheme == "nodelocal" else host.strip("[]").lower(),
+        int(port) if port else None,
+        unquote(user) or None,
+        unquote(password) if colon else None,
+        token_name,
+    )
+
+
+def _invalid(text: str, why: str) -> TransferError:
+    return TransferError(Kind.INVALID, f"cannot use the URL {redact(text)[:300]}: {why}")
