@@ -1,0 +1,104 @@
+"""Fixtures for every test. Servers are real, listen on loopback and never run as root."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.account import new_directory, remove_tree
+from tests.support.isolation import isolate
+from tests.support.needs import need_old_rsync, need_program
+from tests.support.nginx import Nginx
+from tests.support.sshd import Sshd
+
+
+def pytest_runtest_setup(item):
+    if os.geteuid() != 0 and any(item.get_closest_marker(name) for name in ("root", "pool")):
+        pytest.skip("needs root")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _skips_in_ci(terminalreporter):
+        terminalreporter.write_line("FAILED: with CI=true, no test may be skipped", red=True)
+
+
+def pytest_sessionfinish(session):
+    if _skips_in_ci(session.config.pluginmanager.get_plugin("terminalreporter")):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _skips_in_ci(reporter):
+    return os.environ.get("CI") == "true" and reporter and reporter.stats.get("skipped")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch():
+    """A directory that the unprivileged account can reach. Wider fixtures are isolated from here on."""
+    directory = new_directory(prefix="sluice-")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        isolate(monkeypatch, new_directory(directory, "home"))
+        yield directory
+    remove_tree(directory)
+
+
+@pytest.fixture(autouse=True)
+def home(scratch):
+    """This test's empty $HOME."""
+    directory = new_directory(scratch, "home")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        isolate(monkeypatch, directory)
+        yield directory
+
+
+@pytest.fixture
+def site_file(home):
+    """The site's settings for this test, empty until it writes them."""
+    return Path(os.environ["SLUICE_CONFIG"])
+
+
+@pytest.fixture
+def workdir(scratch):
+    """Like `tmp_path`, but owned by the unprivileged account."""
+    directory = new_directory(scratch)
+    yield directory
+    remove_tree(directory)
+
+
+@pytest.fixture(scope="session")
+def nginx(scratch):
+    with Nginx(new_directory(scratch, "nginx")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sshd(scratch):
+    with Sshd(new_directory(scratch, "sshd")) as server:
+        yield server
+
+
+@pytest.fixture
+def start_nginx(scratch):
+    """Start a server for this test alone, with the keyword arguments of `Nginx`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Nginx(new_directory(scratch, "nginx"), **options))
+
+
+@pytest.fixture
+def start_sshd(scratch):
+    """Start a server for this test alone, with the keyword arguments of `Sshd`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Sshd(new_directory(scratch, "sshd"), **options))
+
+
+@pytest.fixture
+def sshd_without_rsync(scratch, start_sshd):
+    programs = new_directory(scratch, "bin")
+    for name in ("sh", "cat", "cp", "mkdir", "mv", "rm", "md5sum", "sha256sum", "sha512sum"):
+        (programs / name).symlink_to(need_program(name))
+    return start_sshd(path=programs)
+
+
+@pytest.fixture
+def sshd_with_old_rsync(start_sshd):
+    return start_sshd(path=f"{need_old_rsync().parent}:/usr/bin:/bin")

@@ -1,0 +1,1 @@
+"""Real servers, files and accounts for tests. The fixtures are in tests/conftest.py."""

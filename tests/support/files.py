@@ -1,0 +1,35 @@
+"""Test data, and trees as values that can be compared."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+def write_aged(path, content, age=60):
+    """Write bytes, or that many random ones, and return them.
+
+    The file is dated `age` seconds ago, because a file under two seconds old is never split into pieces.
+    """
+    path = Path(path)
+    if isinstance(content, int):
+        content = random.Random(os.fsencode(path.name) + b"%d" % content).randbytes(content)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    then = time.time() - age
+    os.utime(path, (then, then))
+    return content
+
+
+def write_tree(root, files):
+    """`write_aged` for each relative path of a mapping. Returns what `read_tree` should then give."""
+    return {name: write_aged(Path(root, name), content) for name, content in files.items()}
+
+
+def read_tree(root):
+    """The bytes of every regular file under `root`, hidden ones too, by relative path."""
+    files = (path for path in Path(root).rglob("*") if path.is_file() and not path.is_symlink())
+    return {str(path.relative_to(root)): path.read_bytes() for path in files}

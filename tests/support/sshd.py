@@ -1,0 +1,88 @@
+"""A real OpenSSH server."""
+
+import subprocess
+
+from tests.support.account import account, hand_over, new_directory
+from tests.support.daemon import Daemon, free_port
+from tests.support.needs import need_file, need_program
+from tests.support.place import Place
+
+
+def make_key(path):
+    command = [need_program("ssh-keygen", "openssh-client"), "-q", "-t", "ed25519", "-N", "", "-C", "test"]
+    subprocess.run([*command, "-f", path], check=True)
+    return hand_over(path)
+
+
+def public_half(key):
+    return key.with_suffix(".pub").read_text().strip()
+
+
+class Sshd(Daemon):
+    """`config` lines override ours. `path` is the PATH of remote commands. `sftp_options` go to sftp-server.
+
+    `key` logs in, `refused_key` does not, and `rrsync_key` can only run rsync inside `home`.
+    """
+
+    def __init__(self, directory, config="", path="/usr/bin:/bin", sftp_options=""):
+        super().__init__(directory)
+        self._program = need_program("sshd", "openssh-server")
+        self._sftp = f"{need_file('/usr/lib/openssh/sftp-server', 'openssh-sftp-server')} {sftp_options}"
+        self._config = config
+        self.user = account().pw_name
+        self.home = new_directory(directory, "home")  # what /~/ means
+        self.known_hosts = directory / "known_hosts"
+        self.host_key, self.key, self.refused_key, self.rrsync_key = (
+            make_key(directory / name) for name in ("host_key", "key", "refused_key", "rrsync_key")
+        )
+        # The forced command only keeps logins out of the account's real home.
+        shell = f'cd {self.home} && HOME={self.home} PATH={path} exec /bin/sh -c \\"$SSH_ORIGINAL_COMMAND\\"'
+        (directory / "authorized_keys").write_text(
+            f'command="{shell}" {public_half(self.key)}\n'
+            f'restrict,command="rrsync {self.home}" {public_half(self.rrsync_key)}\n'
+        )
+
+    @property
+    def settings(self):
+        """A layer for `load_settings` that trusts this server and logs in to it."""
+        return self.settings_with(self.key)
+
+    def settings_with(self, key):
+        return {"ssh": {"identity_file": str(key), "known_hosts": str(self.known_hosts), "user": self.user}}
+
+    def origin(self, scheme="sftp"):
+        return f"{scheme}://{self.user}@127.0.0.1:{self.port}"
+
+    def place(self, scheme="sftp"):
+        """A new empty directory inside `home`."""
+        path = new_directory(self.home)
+        return Place(path, f"{self.origin(scheme)}{path}")
+
+    def rrsync_place(self):
+        """The same for `rrsync_key`, to which `home` is the root."""
+        need_program("rrsync", "rsync")
+        path = new_directory(self.home)
+        return Place(path, f"{self.origin('rsyncssh')}/{path.name}")
+
+    def logins(self):
+        return self.log().count("Accepted publickey")
+
+    def choose_ports(self):
+        self.port = free_port()
+
+    def configure(self):
+        self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {public_half(self.host_key)}\n")
+        (self.directory / "sshd_config").write_text(f"""
+            {self._config}
+            ListenAddress 127.0.0.1:{self.port}
+            HostKey {self.host_key}
+            PidFile {self.pid_file}
+            AuthorizedKeysFile {self.directory}/authorized_keys
+            AuthenticationMethods publickey
+            StrictModes no
+            PermitUserRC no
+            DisableForwarding yes
+            LogLevel VERBOSE
+            Subsystem sftp {self._sftp}
+        """)
+        return [self._program, "-D", "-e", "-f", self.directory / "sshd_config"]
