@@ -1,7 +1,11 @@
 """Every setting, with its default. `None` stands for "auto", "unlimited" or "not set"."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sluice.config.layers import Entry, Layer
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,11 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Plugin:
+    schemes: tuple[str, ...] | None = None  # advertise only these; None is all that work on this machine
+
+
+@dataclass(frozen=True)
 class Settings:
     limits: Limits = Limits()
     network: Network = Network()
@@ -76,7 +85,25 @@ class Settings:
     node: Node = Node()
     nraorsync: Nraorsync = Nraorsync()
     log: Log = Log()
+    plugin: Plugin = Plugin()
+    layers: "tuple[Layer, ...]" = field(default=(), repr=False, compare=False)  # as read; the site's first
+    _by_host: "dict[str, Settings]" = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def for_host(self, host: str) -> "Settings":
-        """The settings in force for one host, with the site's ceilings applied."""
-        return self
+        """The settings in force for one host, with the site's ceilings applied.
+
+        Raises TransferError if the site allows, for this host, none of the interfaces that were asked for.
+        """
+        if not self.layers:
+            return self
+        if host not in self._by_host:
+            from sluice.config.precedence import host_entries  # only loaded settings need it
+
+            self._by_host[host] = self.with_entries(host_entries(self.layers, host), layers=())
+        return self._by_host[host]
+
+    def with_entries(self, entries: "Mapping[str, Entry]", **changes: Any) -> "Settings":
+        for name, entry in entries.items():
+            section, key = name.split(".")
+            changes[section] = replace(changes.get(section, getattr(self, section)), **{key: entry.value})
+        return replace(self, **changes)
