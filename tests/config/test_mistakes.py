@@ -50,7 +50,7 @@ def test_a_named_file_that_is_missing_is_an_error(tmp_path):
 
 
 def test_a_file_typed_on_windows_reads_like_a_clean_one(tmp_path):
-    typed = '\ufeff[Limits]\r\nStreams-Per-Host = " 4 "\r\nWORKERS = "Auto"\r\n'
+    typed = '\ufeff[Limits]\r\nStreams-Per-Host = " 4 "\r\nWORKERS =\xa0"Auto"\r\n'
     (tmp_path / "job.toml").write_bytes(typed.encode())
     assert load_settings(tmp_path / "job.toml") == load_settings({"limits": {"streams_per_host": 4}})
 

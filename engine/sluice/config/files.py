@@ -48,7 +48,7 @@ def _read_text(path: str) -> str:
         raise _unusable(path, "it is not UTF-8 text; save it as UTF-8") from None
     if len(text) > LARGEST_FILE:
         raise _unusable(path, "it is larger than the limit of 1 MiB")
-    return text
+    return text.replace("\xa0", " ")  # text pasted from a web page; no value may hold a no-break space
 
 
 def _names_in(directory: str) -> list[str]:

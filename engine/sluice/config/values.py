@@ -22,6 +22,12 @@ class ValueType(NamedTuple):
     show: Callable[[Any], str] = quoted  # as TOML
     unset: tuple[str, ...] = ()  # words that stand for None; the first is the one shown
 
+    def spell(self, value: object) -> str | None:
+        """A value as TOML; None if only leaving the key out gives it."""
+        if value is None:
+            return quoted(self.unset[0]) if self.unset else None
+        return self.show(value)
+
 
 def nearest(word: str, choices: Mapping[str, str]) -> str | None:
     """The meaning of the spelling in `choices` that `word` is most like."""

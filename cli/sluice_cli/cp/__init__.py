@@ -1,0 +1,1 @@
+"""`sluice cp`: from what was typed, to requests, to what is shown."""

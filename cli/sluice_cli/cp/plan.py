@@ -1,0 +1,88 @@
+"""Where each source lands. The rules are rsync's, under which running a command again changes no target."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from sluice import Download, Request, Upload
+from sluice_cli.places import Local, Place, Remote, as_url
+from sluice_cli.status import misuse
+
+Copy = tuple[Place, Place]
+
+
+def copies_of(sources: Sequence[Place], destination: Place, ask: Callable[[Remote], bool]) -> list[Copy]:
+    """`ask` says whether a URL is a directory. It costs a connection, so it is the last resort."""
+
+    def is_directory(place: Place) -> bool:
+        if isinstance(place, Local):
+            return os.path.isdir(place.path)
+        return place.has_directories and ask(place)
+
+    if len(sources) == 1 and destination.name is not None:
+        source = sources[0]
+        _check_direction(source, destination)
+        local_first = sorted((source, destination), key=lambda place: isinstance(place, Remote))
+        if (source.name is None and _may_be_tree(source)) or not any(map(is_directory, local_first)):
+            return [(source, destination)]
+    return copies_into(destination, sources)
+
+
+def copies_into(directory: Place, sources: Sequence[Place]) -> list[Copy]:
+    if isinstance(directory, Local) and os.path.isfile(directory.path.rstrip("/")):
+        raise misuse(f"{directory} is a file, but these sources need a directory as their destination")
+    return [(source, _inside(directory, source)) for source in sources]
+
+
+def copies_under(base: Place, names: Sequence[str], destination: Place) -> list[Copy]:
+    """Each name is a path under `base`, and keeps that path under `destination`."""
+    _check_direction(base, destination)
+    copies: list[Copy] = []
+    for name in names:
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        if ".." in parts or "://" in name:
+            raise misuse(
+                f"with a SOURCE, the list holds paths under it, which {name.partition('://')[0]} is not"
+            )
+        copies.append((base.child("/".join(parts)), destination.child("/".join(parts))))
+    return copies
+
+
+def requests_for(copies: Sequence[Copy], checksum: str | None) -> list[Request]:
+    distinct = list(dict.fromkeys(copies))
+    if checksum and (len(distinct) != 1 or isinstance(distinct[0][1], Remote)):
+        raise misuse("--checksum is for one file with a local destination")
+    claimed: dict[Place, Place] = {}
+    for source, target in distinct:
+        if source.name is not None and claimed.setdefault(target, source) != source:
+            raise misuse(f"{claimed[target]} and {source} would both become {target}; copy them separately")
+    return [_request(source, target, checksum) for source, target in distinct]
+
+
+def _request(source: Place, target: Place, checksum: str | None) -> Request:
+    if isinstance(target, Remote):
+        assert isinstance(source, Local)
+        return Upload(source.path, target.text)
+    if isinstance(source, Local):
+        real_source, real_target = os.path.realpath(source.path), os.path.realpath(target.path)
+        if os.path.commonpath([real_source, real_target]) == real_source:
+            raise misuse(f"cannot copy {source} onto or into itself, as {target}")
+        source = as_url(source)
+    return Download(source.text, target.path, checksum)
+
+
+def _check_direction(source: Place, destination: Place) -> None:
+    if isinstance(source, Remote) and isinstance(destination, Remote):
+        raise misuse(f"{source} and {destination} are both remote; one end must be on this machine")
+
+
+def _may_be_tree(place: Place) -> bool:
+    return isinstance(place, Local) or place.has_directories
+
+
+def _inside(directory: Place, source: Place) -> Place:
+    _check_direction(source, directory)
+    if source.name is not None:
+        return directory.child(source.name)
+    if not _may_be_tree(source):
+        raise misuse(f"{source} names no file; give the destination a file name, or use dav(s):// for a tree")
+    return directory

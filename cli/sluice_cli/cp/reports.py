@@ -1,0 +1,122 @@
+"""What `cp` prints when it draws no bars: plain lines, or JSON."""
+
+import dataclasses
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+import click
+
+from sluice import Event, FileDone, Progress, Result, Retrying, TransferError, Upload
+from sluice.config.units import format_duration, format_rate, format_size
+from sluice.errors import one_line
+from sluice.urls import redact
+from sluice_cli.status import complain
+
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_OBJECTS = 1
+
+
+class Report:
+    """Says only what went wrong, and what the user should know."""
+
+    def __init__(self, *, uploading: bool, dry_run: bool) -> None:
+        self.uploading, self.dry_run = uploading, dry_run
+        self.started = self._last_said = time.monotonic()
+
+    def on_event(self, event: Event) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def finish(self, results: Sequence[Result]) -> None:
+        notes = (note for result in results for note in result.notes)
+        errors = (str(result.error) for result in results if result.error)
+        for message in dict.fromkeys((*notes, *errors)):
+            complain(message)
+
+    def due(self, interval: float) -> bool:
+        if time.monotonic() - self._last_said < interval:
+            return False
+        self._last_said = time.monotonic()
+        return True
+
+
+class Lines(Report):
+    """Finished files on standard output; the rest on standard error."""
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, FileDone):
+            write_line(self.file_line(event))
+        elif isinstance(event, Retrying):
+            complain(retry_line(event))
+        elif self.due(_SECONDS_BETWEEN_LINES):
+            click.echo(
+                f"{format_size(event.bytes_done)} of {format_size(event.bytes_total)} so far", err=True
+            )
+
+    def file_line(self, done: FileDone) -> str:
+        source, target = (done.path, done.url) if self.uploading else (done.url, done.path)
+        return one_line(f"{source} -> {target} ({format_size(done.size)})")
+
+    def finish(self, results: Sequence[Result]) -> None:
+        super().finish(results)
+        files, size = sum(result.files for result in results), sum(result.size for result in results)
+        amount = f"{files} file{'' if files == 1 else 's'}, {format_size(size)}"
+        seconds, moved = time.monotonic() - self.started, sum(result.moved for result in results)
+        if self.dry_run:
+            click.echo(f"Would copy {amount}", err=True)
+        elif files or all(result.ok for result in results):
+            pace = f"{format_size(moved)} moved in {format_duration(seconds)}, {format_rate(moved / seconds)}"
+            click.echo(f"Copied {amount} ({pace})", err=True)
+
+
+class Json(Report):
+    """One object a line on standard output. Results come last."""
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, FileDone):
+            _write_object("file", url=event.url, path=event.path, size=event.size)
+        elif isinstance(event, Progress):
+            if self.due(_SECONDS_BETWEEN_OBJECTS):
+                _write_object("progress", **dataclasses.asdict(event))
+        else:
+            _write_object("retry", url=event.url, delay=event.delay, error=_error_object(event.error))
+
+    def finish(self, results: Sequence[Result]) -> None:
+        for result in results:
+            figures = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+            request = figures.pop("request")
+            figures["error"] = result.error and _error_object(result.error)
+            _write_object(
+                "result",
+                direction="upload" if isinstance(request, Upload) else "download",
+                url=redact(request.url),
+                path=os.fspath(request.path),
+                ok=result.ok,
+                **figures,
+            )
+        super().finish(results)
+
+
+def retry_line(retry: Retrying) -> str:
+    return f"{retry.error}; trying again in {format_duration(retry.delay)}"
+
+
+def write_line(line: str) -> None:
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        # A reader that has seen enough, such as `head`, is no reason to give up the files.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _write_object(event: str, **fields: object) -> None:
+    write_line(json.dumps({"event": event, **fields}))
+
+
+def _error_object(error: TransferError) -> dict[str, object]:
+    return {"kind": error.kind.value, "message": error.message, "passing": error.passing, "code": error.code}

@@ -1,0 +1,104 @@
+"""A source or destination as typed: a local path, a URL or `user@host:path`."""
+
+import os
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, unquote_to_bytes
+
+from sluice import Settings
+from sluice.urls import HTTP_SCHEMES, SCHEMES, Url, escape, parse_url, redact
+from sluice_cli.status import misuse
+
+_SCP = re.compile(r"(?:([^/:]+)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(.*)", re.DOTALL)
+_NO_NAME = ("", ".", "..")
+
+
+@dataclass(frozen=True)
+class Local:
+    path: str
+
+    @property
+    def name(self) -> str | None:
+        """The last component; None for `dir/` and `.`, which stand for a directory's contents."""
+        name = os.path.basename(self.path)
+        return None if name in _NO_NAME else name
+
+    def child(self, name: str) -> "Local":
+        return Local(os.path.join(self.path, name))
+
+    def __str__(self) -> str:
+        return self.path
+
+
+@dataclass(frozen=True)
+class Remote:
+    text: str  # as the engine takes it, secrets included
+
+    @property
+    def url(self) -> Url:
+        return parse_url(self.text)
+
+    @property
+    def name(self) -> str | None:
+        url = self.url
+        name = url.file_path.rpartition("/")[2]
+        return None if name in _NO_NAME or url.path == "/~" else name
+
+    @property
+    def has_directories(self) -> bool:
+        return self.url.origin.scheme not in ("http", "https")
+
+    def child(self, name: str) -> "Remote":
+        path, mark, query = self.text, "", ""
+        if self.url.origin.scheme in HTTP_SCHEMES:
+            path, mark, query = self.text.partition("#")[0].partition("?")
+        return Remote(f"{path.rstrip('/')}/{escape(name)}{mark}{query}")
+
+    def __str__(self) -> str:
+        return redact(self.text)
+
+
+Place = Local | Remote
+
+
+def parse_place(typed: str, settings: Settings) -> Place:
+    if not typed or "\0" in typed:
+        raise misuse("a source or destination cannot be empty or hold a NUL")
+    if typed.lower().startswith("nraorsync://"):
+        return _on_mover(typed.partition("://")[2], settings.nraorsync.default_host)
+    if re.match(r"[\w.+-]+://", typed):
+        url = parse_url(typed)
+        return Local(url.file_path) if url.origin.scheme == "file" else Remote(typed)
+    if scp := _SCP.fullmatch(typed):
+        return _over_ssh(*scp.groups())
+    return Local(typed)
+
+
+def parse_remote(typed: str, settings: Settings) -> Remote:
+    """For commands that take only a URL, so that a bare word can only be a host."""
+    place = parse_place(f"{typed}:" if re.fullmatch(r"[\w@.-]+", typed) else typed, settings)
+    return place if isinstance(place, Remote) else as_url(place)
+
+
+def as_url(place: Local) -> Remote:
+    return Remote(f"file://{escape(os.path.join(os.getcwd(), place.path))}")
+
+
+def _over_ssh(user: str | None, host: str, path: str) -> Remote:
+    if host.lower() in SCHEMES and not user:
+        raise misuse(f"a URL starts with {host}://; for a local name with a colon, put ./ in front")
+    if path.startswith(":"):
+        raise misuse(f"{host}:: names an rsync daemon, which Sluice does not speak to; use {host}:path")
+    login = f"{quote(os.fsencode(user), safe='')}@" if user else ""
+    if not path.startswith("/"):
+        path = "/~/" + ("" if path == "~" else path.removeprefix("~/"))
+    return Remote(f"rsyncssh://{login}{host}{escape(path)}")
+
+
+def _on_mover(path: str, mover: str | None) -> Place:
+    if mover is None:
+        raise misuse("outside a job, nraorsync:// needs nraorsync.default_host; set it, or write host:/path")
+    path = "/" + path.lstrip("/")
+    if mover.upper() == "LOCAL":
+        return Local(os.fsdecode(unquote_to_bytes(os.fsencode(path))))
+    return Remote(f"rsyncssh://{mover}{path}")

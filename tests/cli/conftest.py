@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.account import unprivileged
+
+
+@pytest.fixture
+def start_sluice(workdir):
+    """Start the command as an unprivileged user in `workdir`."""
+    started = []
+
+    def start(*arguments, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [sys.executable, "-Pm", "sluice_cli", *map(str, arguments)]
+        started.append(subprocess.Popen(command, cwd=workdir, text=True, **unprivileged(), **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def sluice(start_sluice):
+    """Run the command to its end, and check its exit status."""
+
+    def run(*arguments, status=0, stdin="", **options):
+        process = start_sluice(*arguments, **options)
+        stdout, stderr = process.communicate(stdin)
+        assert "Traceback" not in stderr, stderr
+        assert process.returncode == status, stdout + stderr
+        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    return run
