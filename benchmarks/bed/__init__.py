@@ -1,0 +1,1 @@
+"""Two hosts in network namespaces, and the files that a trial needs on them."""

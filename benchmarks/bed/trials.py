@@ -1,0 +1,181 @@
+"""One trial on the bed: lay out the files, run the clients, check what they delivered."""
+
+import os
+import shutil
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks import datasets, measure
+from benchmarks.bed import cgroup
+from benchmarks.bed.hosts import ACCOUNTS, CARDS, LOGIN, PORTS, Bed, address, call
+from benchmarks.clients import Toolbox, TrialError, require_success, usage_figures
+from benchmarks.model import Command, Entry, Figure, Job, Scenario, Trial
+from benchmarks.tools import TOOLS, plugins
+from benchmarks.traffic import Trace, read_counters
+
+FAULT_AT = 0.4  # of the bytes
+SETTLING_SECONDS = 2.1  # Sluice trusts no size and time that are younger than two seconds
+
+
+@dataclass(frozen=True)
+class Delivery:
+    job: Job
+    source: Path
+    destination: Path
+
+
+@dataclass(frozen=True)
+class BedTrials:
+    bed: Bed
+    toolbox: Toolbox
+
+    def __call__(self, scenario: Scenario, entry: Entry) -> Trial:
+        source = datasets.provide(scenario.data, self.bed.memory / "data")
+        work = (self.bed.disk if scenario.disk else self.bed.memory) / "work"
+        shutil.rmtree(work, ignore_errors=True)  # that of a run which was killed
+        try:
+            (work / "node").mkdir(parents=True)
+            (work / "node").chmod(0o1777)
+            deliveries = [self._lay_out(scenario, entry, source, work, n) for n in range(scenario.clients)]
+            return self._time(scenario, entry, deliveries, work)
+        finally:
+            shutil.rmtree(work)
+
+    def _lay_out(self, scenario: Scenario, entry: Entry, source: Path, work: Path, client: int) -> Delivery:
+        sandbox, mover = work / f"sandbox{client}", work / f"mover{client}"
+        destination = (mover if scenario.upload else sandbox) / "input"
+        for directory in (sandbox, mover, destination):
+            directory.mkdir()
+        local, remote = (source, destination) if scenario.upload else (destination, source)
+        settings = {
+            "ssh.identity_file": str(shutil.copy(self.bed.etc / "key", sandbox / ".key")),
+            "ssh.known_hosts": str(self.bed.etc / "known_hosts"),
+            "ssh.port": PORTS["sftp"],
+            "tls.ca_file": str(self.bed.etc / "tls.crt"),
+            **scenario.settings,
+            **entry.settings,
+        }
+        if any("node" in key for key in settings):
+            settings.setdefault("node.directory", str(work / "node"))
+        job = Job(
+            url=self._url(scenario.scheme, scenario.link, remote),
+            local=local,
+            names=() if scenario.data.tree else tuple(scenario.data.sizes()),
+            upload=scenario.upload,
+            sandbox=sandbox,
+            settings=settings,
+            account=list(ACCOUNTS)[client % scenario.users],
+            slot_memory=entry.slot_memory,
+            mirror=self._url(scenario.scheme, "nic2", remote) if scenario.link == "nic1" else None,
+            update=bool(scenario.changed),
+        )
+        if scenario.changed:
+            call("cp", "-a", f"{source}/.", destination)
+        _give(mover, LOGIN)
+        if scenario.scheme == "nraorsync":
+            return self._play_nrao_job(scenario, entry, job, destination)
+        if scenario.changed:
+            datasets.alter(destination, scenario.data, scenario.changed)
+        return Delivery(job, source, destination)
+
+    def _play_nrao_job(self, scenario: Scenario, entry: Entry, job: Job, mover_input: Path) -> Delivery:
+        """Download the input and work on it, so that only the upload is left."""
+        download = replace(job, local=job.sandbox / "input", upload=False)
+        time.sleep(SETTLING_SECONDS)
+        require_success(
+            download, measure.run([self._command(entry, download)], self.toolbox.timeout).statuses[0]
+        )
+        time.sleep(SETTLING_SECONDS)
+        datasets.alter(download.local, scenario.data, scenario.changed)
+        name = "output" if scenario.renamed else "input"
+        output, destination = download.local.rename(job.sandbox / name), mover_input.with_name(name)
+        upload = replace(job, local=output, url=self._url(scenario.scheme, scenario.link, destination))
+        return Delivery(upload, output, destination)
+
+    def _time(self, scenario: Scenario, entry: Entry, deliveries: list[Delivery], work: Path) -> Trial:
+        commands = [self._command(entry, delivery.job) for delivery in deliveries]
+        with ExitStack() as stack:
+            members = None
+            if entry.cgroup_memory:
+                members = stack.enter_context(cgroup.memory_limit(self.bed.root.name, entry.cgroup_memory))
+            if scenario.fault in CARDS:
+                stack.callback(self.bed.restore_card, scenario.fault)
+            _flush(scenario, work)
+            watch = LinkWatch(self.bed, scenario, work)
+            tick = watch.tick if scenario.traced or scenario.fault else None
+            usage = measure.run(commands, self.toolbox.timeout, cgroup=members, on_tick=tick)
+            usage = replace(usage, seconds=usage.seconds + _flush(scenario, work))
+        figures = usage_figures(usage, scenario.data.size) | watch.figures()
+        survivors = list(zip(deliveries, usage.statuses, strict=True))[scenario.fault == "kill" :]
+        for delivery, status in survivors:
+            require_success(delivery.job, status)
+            if TOOLS[entry.tool].moves_files and (
+                wrong := datasets.difference(delivery.source, delivery.destination)
+            ):
+                raise TrialError(wrong)
+        if scenario.fault and watch.fault_time is None:
+            raise TrialError("it ended before the fault: raise --scale")
+        return Trial(figures, details=plugins.developer_data(deliveries[-1].job.sandbox))
+
+    def _command(self, entry: Entry, job: Job) -> Command:
+        command = self.toolbox.command(entry, job, self.bed.enter("client", job.account))
+        _give(job.sandbox, job.account)
+        return command
+
+    def _url(self, scheme: str, link: str, path: Path) -> str:
+        if scheme == "file":
+            return path.as_uri()
+        server = f"{address(link)}:{PORTS[scheme]}"
+        if PORTS[scheme] == PORTS["sftp"]:
+            return f"{scheme}://{LOGIN}@{server}{path}"
+        return f"{scheme}://{server}/{path.relative_to(self.bed.root)}"
+
+
+class LinkWatch:
+    """Follows the origin's interface counters, and springs the scenario's fault."""
+
+    def __init__(self, bed: Bed, scenario: Scenario, work: Path) -> None:
+        self._bed, self._scenario, self._work = bed, scenario, work
+        self._net_dev = bed.origin_counters
+        self._counters = read_counters(self._net_dev)
+        self._trace = Trace()
+        self._start = self._progress()
+        self.fault_time: float | None = None
+
+    def tick(self, seconds: float, pids: list[int]) -> None:
+        scenario = self._scenario
+        moved = self._progress() - self._start
+        self._trace.add(seconds, moved)
+        if scenario.fault and self.fault_time is None and moved > FAULT_AT * scenario.data.size * len(pids):
+            self.fault_time = seconds
+            if scenario.fault == "kill":
+                os.killpg(pids[0], signal.SIGKILL)
+            else:
+                self._bed.ip("client", f"link set {scenario.fault} down")
+
+    def figures(self) -> dict[Figure, float]:
+        now = read_counters(self._net_dev)
+        crossed = {link: sum(now[link]) - sum(before) for link, before in self._counters.items()}
+        totals: dict[Figure, float] = {"link_bytes": sum(crossed.values()), "nic2_bytes": crossed["nic2"]}
+        return totals | self._trace.figures(self.fault_time)
+
+    def _progress(self) -> int:
+        if self._scenario.scheme == "file":
+            return shutil.disk_usage(self._work).used
+        counters = read_counters(self._net_dev).values()
+        return sum(received if self._scenario.upload else sent for received, sent in counters)
+
+
+def _give(directory: Path, account: str) -> None:
+    call("chown", "-R", f"{ACCOUNTS[account]}:{ACCOUNTS[account]}", directory)
+
+
+def _flush(scenario: Scenario, work: Path) -> float:
+    if not scenario.disk:
+        return 0.0
+    start = time.monotonic()
+    call("sync", "--file-system", work)
+    return time.monotonic() - start

@@ -1,0 +1,56 @@
+"""Starts a tool on a job, and says what went wrong."""
+
+import importlib.util
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks import BenchmarkError, measure
+from benchmarks.model import Command, Entry, Figure, Job
+from benchmarks.tools import TOOLS, find, plugins
+
+_LIBRARIES = "aiofastnet, aiohttp, asyncssh, classad2, click, rich.progress, uvloop"
+
+
+class TrialError(BenchmarkError):
+    """A tool failed, or delivered something wrong."""
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    prefixes: Sequence[Path]
+    timeout: float
+
+    def program(self, entry: Entry) -> str | None:
+        return find(TOOLS[entry.tool].program, self.prefixes)
+
+    def command(self, entry: Entry, job: Job, prefix: Sequence[str] = ()) -> Command:
+        command = TOOLS[entry.tool].command(job)
+        return measure.gated(prefix, replace(command, words=[str(self.program(entry)), *command.words]))
+
+
+def require_success(job: Job, status: int) -> None:
+    if status:
+        log = (job.sandbox / measure.LOG).read_text(errors="replace").strip().splitlines()
+        cause = plugins.transfer_error(job.sandbox) or " ".join(log[-2:])
+        raise TrialError(f"{f'signal {-status}' if status < 0 else f'exit {status}'}: {cause[:400]}")
+
+
+def usage_figures(usage: measure.Usage, payload: int) -> dict[Figure, float]:
+    figures: dict[Figure, float] = {"seconds": usage.seconds, "cpu_seconds": usage.cpu_seconds}
+    figures["payload"] = payload
+    if usage.memory:
+        figures["memory"] = usage.memory
+    return figures
+
+
+def compile_sluice() -> None:
+    """An install has its bytecode. Clients cannot write any, and would compile at every start."""
+    specs = map(importlib.util.find_spec, ("sluice", "sluice_plugin", "sluice_cli"))
+    packages = [path for spec in specs if spec for path in spec.submodule_search_locations or ()]
+    script = (
+        f"import compileall, sys, {_LIBRARIES}\nfor p in sys.argv[1:]: compileall.compile_dir(p, quiet=2)"
+    )
+    subprocess.run([sys.executable, "-I", "-c", script, *packages], check=True)

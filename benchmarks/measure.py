@@ -1,0 +1,158 @@
+"""Runs clients, and watches their time, CPU and memory and the bytes on the link."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import BenchmarkError
+from benchmarks.model import Command
+
+LOG = "client.log"
+TICK = 0.02
+MEMORY_INTERVAL = 0.1
+MEMORY_DUTY = 0.01  # the share of one core that sampling may take
+_PR_SET_CHILD_SUBREAPER = 36
+# Entering a namespace and changing user take longer than some of the commands, so clients wait at a gate.
+_GATE = f'ulimit -n 1024 && echo ready && read go && exec "$@" >{LOG} 2>&1 </dev/null'
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    cpu_seconds: float
+    memory: int  # 0 if the run was too short to sample
+    statuses: list[int]
+
+
+class Descendants:
+    """The processes below this one. Each process on the machine is looked at only once."""
+
+    def __init__(self) -> None:
+        self._seen = _all_pids()
+        self._ours: set[int] = set()
+
+    def pids(self) -> set[int]:
+        alive = _all_pids()
+        parents = {}
+        for pid in alive - self._seen:
+            with contextlib.suppress(OSError):
+                parents[pid] = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+        self._seen = alive
+        while (
+            found := {pid for pid, up in parents.items() if up == os.getpid() or up in self._ours}
+            - self._ours
+        ):
+            self._ours |= found
+        self._ours &= alive
+        return set(self._ours)
+
+    def memory(self) -> int:
+        total = 0
+        for pid in self.pids():
+            with contextlib.suppress(OSError, IndexError):  # it has just ended
+                total += int(Path(f"/proc/{pid}/smaps_rollup").read_bytes().split(b"\nPss:")[1].split()[0])
+        return total * 1024
+
+    def end(self) -> None:
+        while pids := self.pids():
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            for pid in pids:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, 0)
+
+
+def run(
+    commands: Sequence[Command],
+    timeout: float,
+    *,
+    cgroup: Path | None = None,
+    on_tick: Callable[[float, list[int]], None] | None = None,
+) -> Usage:
+    """Start the commands at the same moment. `on_tick` gets the time since then, and their process ids."""
+    descendants = Descendants()
+    cpu_before = _children_cpu()
+    clients: list[subprocess.Popen[bytes]] = []
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that orphaned workers are counted
+    try:
+        clients.extend(_start(command) for command in commands)
+        if cgroup:
+            for client in clients:
+                cgroup.write_text(str(client.pid))
+        seconds, memory = _watch(clients, descendants, timeout, on_tick)
+    finally:
+        for client in clients:
+            client.kill()
+            client.communicate()
+        descendants.end()
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    return Usage(seconds, _children_cpu() - cpu_before, memory, [client.returncode for client in clients])
+
+
+def gated(prefix: Sequence[str], command: Command) -> Command:
+    """`command` as `run` takes it. `prefix` chooses its host and user."""
+    return Command([*prefix, "sh", "-c", _GATE, "sh", *command.words], command.directory, command.environment)
+
+
+def _start(command: Command) -> subprocess.Popen[bytes]:
+    client = subprocess.Popen(
+        command.words,
+        cwd=command.directory,
+        env={"PATH": os.environ["PATH"], **command.environment},
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    assert client.stdout
+    if (line := client.stdout.readline()) != b"ready\n":
+        raise BenchmarkError(f"cannot start a client: {line.decode(errors='replace').strip()}")
+    return client
+
+
+def _watch(
+    clients: list[subprocess.Popen[bytes]],
+    descendants: Descendants,
+    timeout: float,
+    on_tick: Callable[[float, list[int]], None] | None,
+) -> tuple[float, int]:
+    pids = [client.pid for client in clients]
+    with contextlib.ExitStack() as stack:
+        running = {stack.enter_context(open(os.pidfd_open(pid), "rb", buffering=0)) for pid in pids}
+        start = time.monotonic()
+        for client in clients:
+            assert client.stdin
+            client.stdin.write(b"\n")
+        now, peak, memory_due = 0.0, 0, MEMORY_INTERVAL / 2
+        while running:
+            wait = TICK if on_tick else max(memory_due - now, 0)
+            running -= set(select.select(running, [], [], wait)[0])
+            now = time.monotonic() - start
+            if now > timeout:
+                raise TimeoutError(f"not finished after {timeout:g} s")
+            if on_tick:
+                on_tick(now, pids)
+            if running and now >= memory_due:
+                before = time.thread_time()
+                peak = max(peak, descendants.memory())
+                memory_due = now + max(MEMORY_INTERVAL, (time.thread_time() - before) / MEMORY_DUTY)
+    return now, peak
+
+
+def _all_pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -1,0 +1,26 @@
+"""Runs each scenario's entries in turn, again and again."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from benchmarks.clients import TrialError
+from benchmarks.model import Entry, Results, Scenario, Trial
+
+
+def run_all(
+    scenarios: Sequence[Scenario], repeat: int, attempt: Callable[[Scenario, Entry], Trial], results: Results
+) -> None:
+    """Fills `results` as it goes, so an interrupted run keeps what it measured."""
+    for scenario in scenarios:
+        for turn in range(repeat):
+            shift = turn % max(len(scenario.entries), 1)  # no entry always goes first, or after the same one
+            for entry in scenario.entries[shift:] + scenario.entries[:shift]:
+                if results.error(scenario.name, entry.name):
+                    continue
+                try:
+                    trial = attempt(scenario, entry)
+                except (TrialError, TimeoutError) as error:
+                    trial = Trial(error=str(error))
+                results.trials.setdefault(scenario.name, {}).setdefault(entry.name, []).append(trial)
+                outcome = trial.error or f"{trial.figures['seconds']:.3f} s {trial.details}"
+                print(f"{scenario.name} {turn + 1}/{repeat} {entry.name}: {outcome}", file=sys.stderr)

@@ -1,0 +1,249 @@
+"""Every scenario. A name starts with its group, so `speed-*` selects a group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from itertools import product
+
+from benchmarks import BenchmarkError
+from benchmarks.bed.hosts import CARDS, address
+from benchmarks.datasets import Dataset, GiB, KiB, MiB
+from benchmarks.model import Entry, Scenario, Target
+from benchmarks.targets import (
+    LEVEL,
+    adds_under,
+    faster,
+    flat,
+    memory_under,
+    rate_near,
+    share_under,
+    survives,
+    within,
+)
+
+MB = 10**6
+TINY, LARGE, HUGE = Dataset(KiB), Dataset(512 * MiB), Dataset(2 * GiB)
+SMALL, MANY = Dataset(500 * 16 * KiB, 500), Dataset(5000 * 16 * KiB, 5000)
+GIANT = Dataset(20 * GiB, sparse=True)
+MIXED = Dataset(GiB, 2000, mixed=True)
+DIRECTIONS = {"down": False, "up": True}
+BOTH_CARDS = {
+    "network.interfaces": list(CARDS),
+    **{f'hosts."{address("nic1")}".network.addresses.{card}': address(card) for card in CARDS},
+}
+
+
+def entries(*tools: str) -> tuple[Entry, ...]:
+    return tuple(Entry(tool, tool) for tool in ("sluice", *tools))
+
+
+def peers(scheme: str, upload: bool, data: Dataset) -> tuple[str, ...]:
+    """Those that can do the job, at their defaults and tuned."""
+    rclone = ("rclone", "rclone-tuned") if data.files == 1 else ("rclone", "rclone-16", "rclone-tuned")
+    if scheme in ("sftp", "rsyncssh"):
+        return ("rsync", "rsync-tuned", "sftp", "sftp-tuned", *rclone)
+    if scheme.startswith("dav"):
+        return rclone
+    return ("curl_plugin", *rclone) if upload else ("curl_plugin", *rclone, "aria2", "aria2-tuned")
+
+
+def race(
+    name: str, scheme: str, link: str, data: Dataset, *targets: Target, upload: bool = False
+) -> Scenario:
+    return Scenario(name, scheme, link, data, entries(*peers(scheme, upload, data)), targets, upload)
+
+
+def _speed() -> Iterator[Scenario]:
+    curl, rclone, aria2, lean = "curl_plugin", "rclone", "aria2-tuned", memory_under(256)
+    best_ssh = faster(1.4, *peers("sftp", False, HUGE))
+    best_https = faster(LEVEL, *peers("https", False, MANY))
+    downloads = (
+        ("https-150ms", LARGE, faster(8, curl), faster(2.5, rclone), faster(1, aria2), lean),
+        ("https-50ms", LARGE, faster(5, curl), faster(2, rclone), faster(LEVEL, aria2), lean),
+        ("sftp-50ms", LARGE, faster(2, rclone), faster(3, "rsync"), lean),
+        ("https-50ms-small", SMALL, faster(2, aria2)),
+        ("sftp-50ms-small", SMALL, faster(LEVEL, "rsync")),
+        ("rsyncssh-50ms-small", SMALL, faster(LEVEL, "rsync")),
+        ("http-direct", HUGE, faster(2, curl), faster(LEVEL, rclone), lean),
+        ("https-direct", HUGE, faster(LEVEL, rclone), lean),
+        ("sftp-direct", HUGE, best_ssh, lean),
+        ("https-direct-small", MANY, best_https),
+        ("sftp-direct-small", MANY, faster(LEVEL, "rsync")),
+        ("rsyncssh-direct-small", MANY, faster(LEVEL, "rsync")),
+    )
+    uploads = (
+        ("sftp-50ms-up", LARGE, faster(4, "rsync"), faster(4, rclone), lean),
+        ("https-50ms-small-up", SMALL, faster(8, "rclone-16")),
+        ("https-50ms-up", LARGE, faster(LEVEL, rclone), lean),
+    )
+    for name, data, *targets in (*downloads, *uploads):
+        scheme, link = name.split("-")[:2]
+        yield race(f"speed-{name}", scheme, link, data, *targets, upload=name.endswith("-up"))
+    yield replace(race("speed-http-cards", "http", "nic1", LARGE, faster(1.8, curl)), settings=BOTH_CARDS)
+
+
+def _start() -> Iterator[Scenario]:
+    asked = (Entry("sluice", "classad"), Entry("python", "python"))
+    yield Scenario("start-classad", "http", "direct", TINY, asked, (within(2, "python"),))
+    for scheme, rival in (("http", "curl_plugin"), ("https", "curl_plugin"), ("sftp", "sftp")):
+        rows = entries("import", rival, "rclone")
+        yield Scenario(f"start-{scheme}", scheme, "direct", TINY, rows, (within(1.2, "import"),))
+
+
+def _tenfold() -> Iterator[Scenario]:
+    """Ten times 2 GiB fits only on the disk, so those rows are held against 2 GiB on the disk."""
+    for usual in _speed():
+        name = usual.name.removeprefix("speed-")
+        data = replace(usual.data.scaled(10), sparse=usual.data.files == 1)
+        if usual.data == HUGE:
+            usual = replace(usual, name=f"disk-{name}", disk=True, targets=())
+            yield usual
+        targets = (flat(usual.name), memory_under(256 if data.files == 1 else 512))
+        yield replace(
+            usual, name=f"tenfold-{name}", data=data, entries=entries(), targets=targets, baseline=usual.name
+        )
+
+
+def _memory() -> Iterator[Scenario]:
+    rows = (
+        *entries(),
+        Entry("slot-128", "sluice", slot_memory=128),
+        Entry("cgroup-512", "sluice", cgroup_memory=512 * MB),
+    )
+    targets = (memory_under(256), memory_under(100, "slot-128"), within(1.1, "sluice", entry="cgroup-512"))
+    for scheme, (direction, upload) in product(("https", "sftp"), DIRECTIONS.items()):
+        yield Scenario(
+            f"memory-{scheme}-{direction}", scheme, "direct", GIANT, rows, targets, upload, disk=True
+        )
+
+
+def _trees() -> Iterator[Scenario]:
+    tree, crowd = replace(MIXED, tree=True), Dataset(100_000 * 4 * KiB, 100_000, tree=True)
+    rsyncs = entries("rsync", "rsync-tuned")
+    for direction, upload in DIRECTIONS.items():
+        for scheme in ("https", "sftp"):
+            yield race(f"mixed-{scheme}-{direction}", scheme, "50ms", MIXED, upload=upload)
+        rclones = entries("rclone-16", "rclone-tuned")
+        yield Scenario(f"tree-davs-{direction}", "davs", "50ms", tree, rclones, upload=upload)
+        yield Scenario(f"tree-sftp-{direction}", "sftp", "50ms", tree, rsyncs, upload=upload)
+        fresh = Scenario(
+            f"tree-rsyncssh-{direction}", "rsyncssh", "50ms", tree, rsyncs, (faster(3, "rsync"),), upload
+        )
+        yield fresh
+        yield replace(
+            fresh, name=f"tree-100k-{direction}", data=crowd, targets=(faster(1, "rsync"), memory_under(512))
+        )
+
+
+def _deltas() -> Iterator[Scenario]:
+    tree, sparing = (
+        Dataset(2 * GiB, 2000, mixed=True, tree=True),
+        share_under(0.03, "link_bytes", "on the link"),
+    )
+    down = Scenario(
+        "delta-rsyncssh-down", "rsyncssh", "direct", tree, entries("rsync"), (sparing,), changed=0.01
+    )
+    yield down
+    yield replace(down, name="delta-rsyncssh-up", upload=True)
+    yield replace(down, name="delta-nraorsync", scheme="nraorsync", upload=True)
+    yield replace(down, name="delta-nraorsync-renamed", scheme="nraorsync", upload=True, renamed=True)
+
+
+def _limits() -> Iterator[Scenario]:
+    schemes = ("http", "sftp", "rsyncssh", "file")
+    for scheme, (direction, upload), megabytes in product(schemes, DIRECTIONS.items(), (1, 10, 100, 500)):
+        limit = megabytes * MB
+        size = limit * 8
+        rows = [Entry("sluice", "sluice", {"limits.bandwidth": f"{megabytes} MB/s"})]
+        if megabytes >= 100:
+            rows.append(Entry("unlimited", "sluice"))
+        targets = (
+            rate_near(limit, 0.03, ["rate"], "overall"),
+            rate_near(limit, 0.1, ["slowest_second", "fastest_second"], "in every second after the first"),
+        )
+        # Whole pages, because a copy's progress is the space that its files take.
+        files = min(size // (32 * KiB), 20_000)
+        small = Dataset(files * (size // files // (4 * KiB) * 4 * KiB), files)
+        for kind, data in (("large", Dataset(size, sparse=size > GiB)), ("small", small)):
+            name = f"limit-{scheme}-{direction}-{kind}-{megabytes}"
+            yield Scenario(name, scheme, "direct", data, tuple(rows), targets, upload, traced=True)
+
+
+def _node() -> Iterator[Scenario]:
+    limit = 80 * MB
+    overall, after = (
+        rate_near(limit, 0.05, ["rate"], "together"),
+        rate_near(limit, 0.05, ["rate_after_fault"], "after the kill"),
+    )
+    shared = Scenario(
+        "node-limit",
+        "http",
+        "direct",
+        Dataset(2 * limit),
+        entries(),
+        (overall,),
+        clients=8,
+        users=2,
+        traced=True,
+    )
+    shared = replace(shared, settings={"limits.node_bandwidth": f"{limit // MB} MB/s"})
+    yield shared
+    yield replace(shared, name="node-limit-kill", fault="kill", targets=(overall, after))
+    targets = (faster(5, "curl_plugin"), share_under(1.1, "link_bytes", "from the server"))
+    cached = Scenario("node-cache", "http", "nic1", Dataset(GiB), entries("curl_plugin"), targets, clients=8)
+    yield replace(cached, settings={"node.cache_size": "4 GiB"})
+
+
+def _cards() -> Iterator[Scenario]:
+    nic1 = {"network.interfaces": ["nic1"]}
+    bound, quiet = (
+        (Entry("sluice", "sluice", nic1),),
+        (share_under(0.0001, "nic2_bytes", "on the other card"),),
+    )
+    both, one = Entry("sluice", "sluice", BOTH_CARDS), Entry("one-card", "sluice", nic1)
+    for scheme, (direction, upload) in product(("http", "https", "sftp", "rsyncssh"), DIRECTIONS.items()):
+        data = Dataset(128 * MiB, 200, mixed=True)
+        yield Scenario(f"cards-bound-{scheme}-{direction}", scheme, "routed", data, bound, quiet, upload)
+    for name, upload in (("http-down", False), ("sftp-down", False), ("sftp-up", True)):
+        scheme = name.partition("-")[0]
+        two = Scenario(
+            f"cards-two-{name}", scheme, "nic1", HUGE, (both, one), (faster(1.85, "one-card"),), upload
+        )
+        yield two
+        for card in CARDS:
+            yield replace(
+                two, name=f"cards-lose-{card}-{name}", entries=(both,), targets=(survives(),), fault=card
+            )
+
+
+def _interfaces() -> Iterator[Scenario]:
+    rows = entries("library", "cp", "bundle")
+    targets = (
+        within(1.05, "sluice", entry="library"),
+        within(1.05, "sluice", entry="cp"),
+        adds_under(1, "bundle"),
+    )
+    for scheme, (direction, upload) in product(("https", "sftp"), DIRECTIONS.items()):
+        yield Scenario(f"interfaces-{scheme}-{direction}", scheme, "direct", HUGE, rows, targets, upload)
+    yield Scenario("interfaces-https-disk", "https", "direct", HUGE, rows, targets, disk=True)
+
+
+_GROUPS = (_speed, _start, _tenfold, _memory, _trees, _deltas, _limits, _node, _cards, _interfaces)
+SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group()}
+
+
+def select(patterns: Sequence[str]) -> list[Scenario]:
+    """Each pattern is a name, the first words of names, or a glob. Baselines come along."""
+    names: list[str | None] = []
+    for pattern in (typed.lower() for typed in patterns):
+        found = [name for name in SCENARIOS if fnmatchcase(name, pattern)]
+        found = found or [name for name in SCENARIOS if name.startswith(f"{pattern}-")]
+        if not found:
+            nearest = get_close_matches(pattern, SCENARIOS, 1, 0)[0]
+            raise BenchmarkError(
+                f"no scenario matches {pattern!r}; the nearest is {nearest}, and `list` shows all"
+            )
+        for name in found:
+            names += [SCENARIOS[name].baseline, name]
+    return [SCENARIOS[name] for name in dict.fromkeys(names) if name]

@@ -1,0 +1,126 @@
+"""The kinds of target that scenarios set, and the verdict on one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from benchmarks.model import Figure, Results, Scenario, Target
+
+LEVEL = 0.95  # "level with" allows for the noise between runs
+NO_FIGURE = "not measured"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    scenario: str
+    target: str
+    outcome: Literal["met", "missed", "unknown"]
+    figure: str
+
+
+def judge(scenario: Scenario, results: Results) -> list[Verdict]:
+    verdicts = []
+    for target in scenario.targets:
+        value = target.measure(results, scenario.name)
+        if results.error(scenario.name, target.entry):
+            verdicts.append(Verdict(scenario.name, target.text, "missed", f"{target.entry} failed"))
+        elif isinstance(value, str):
+            verdicts.append(Verdict(scenario.name, target.text, "unknown", value))
+        else:
+            met = target.holds(value)
+            verdicts.append(
+                Verdict(scenario.name, target.text, "met" if met else "missed", target.form.format(value))
+            )
+    return verdicts
+
+
+def faster(factor: float, *rivals: str, entry: str = "sluice") -> Target:
+    """Against the fastest of `rivals`, all of which must have been tried."""
+
+    def measure(results: Results, scenario: str) -> float | str:
+        own = results.median(scenario, entry)
+        times = [seconds for rival in rivals if (seconds := results.median(scenario, rival))]
+        tried = set(rivals) <= set(results.trials.get(scenario, ()))
+        return min(times) / own if own and times and tried else NO_FIGURE
+
+    whom = rivals[0] if len(rivals) == 1 else f"the best of {', '.join(rivals)}"
+    text = f"level with {whom}" if factor == LEVEL else f"{factor:g}x as fast as {whom}"
+    return Target(
+        text if entry == "sluice" else f"{entry} {text}", measure, lambda x: x >= factor, entry=entry
+    )
+
+
+def within(factor: float, *floors: str, entry: str = "sluice") -> Target:
+    speedup = faster(1, *floors, entry=entry).measure
+
+    def measure(results: Results, scenario: str) -> float | str:
+        value = speedup(results, scenario)
+        return value if isinstance(value, str) else 1 / value
+
+    whom = floors[0] if len(floors) == 1 else "the fastest of the others"
+    return Target(
+        f"{entry} within {factor:g}x the time of {whom}", measure, lambda x: x <= factor, entry=entry
+    )
+
+
+def adds_under(seconds: float, entry: str) -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        own, plain = results.median(scenario, entry), results.median(scenario, "sluice")
+        return own - plain if own and plain else NO_FIGURE
+
+    return Target(f"{entry} adds under {seconds:g} s", measure, lambda x: x < seconds, "{:+.2f} s", entry)
+
+
+def flat(baseline: str) -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        costs = []
+        for name in (scenario, baseline):
+            seconds, payload = results.median(name, "sluice"), results.median(name, "sluice", "payload")
+            if not (seconds and payload):
+                return NO_FIGURE
+            costs.append(seconds / payload)
+        return costs[0] / costs[1]
+
+    return Target(f"time per byte within 1.1x that of {baseline}", measure, lambda x: x <= 1.1)
+
+
+def memory_under(megabytes: int, entry: str = "sluice") -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        peaks = results.values(scenario, entry, "memory")
+        return max(peaks) / 1e6 if peaks else NO_FIGURE
+
+    return Target(f"{entry} under {megabytes} MB", measure, lambda x: x < megabytes, "{:.0f} MB", entry)
+
+
+def share_under(share: float, figure: Figure, where: str) -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        crossed, payload = (
+            results.values(scenario, "sluice", figure),
+            results.median(scenario, "sluice", "payload"),
+        )
+        return max(crossed) / payload if crossed and payload else NO_FIGURE
+
+    return Target(f"under {share * 100:g}% of the payload {where}", measure, lambda x: x < share, "{:.2%}")
+
+
+def rate_near(limit: float, tolerance: float, figures: Sequence[Figure], when: str) -> Target:
+    """The worst of all trials counts. Where the limit is out of the protocol's reach, only excess does."""
+
+    def measure(results: Results, scenario: str) -> float | str:
+        errors = [rate / limit - 1 for f in figures for rate in results.values(scenario, "sluice", f)]
+        if not errors:
+            return NO_FIGURE
+        worst, top = max(errors, key=abs), results.median(scenario, "unlimited", "rate")
+        if top and top < limit and worst < -tolerance and max(errors) <= tolerance:
+            return f"{worst:+.1%}, but the top speed is {top / 1e6:.0f} MB/s"
+        return worst
+
+    text = f"within {tolerance:.0%} of {limit / 1e6:g} MB/s {when}"
+    return Target(text, measure, lambda x: abs(x) <= tolerance, "{:+.1%}")
+
+
+def survives(entry: str = "sluice") -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        return results.median(scenario, entry) or NO_FIGURE
+
+    return Target(f"{entry} delivers every byte", measure, lambda _: True, "{:.2f} s", entry)

@@ -1,0 +1,39 @@
+"""Sluice's other interfaces, and the floors that its start-up is held against."""
+
+import json
+
+from benchmarks.model import Command, Job
+from benchmarks.tools.plugins import pairs, write, write_settings
+
+BUNDLE = "sluice-bundle"
+_LIBRARY_USER = """\
+import json, sys, sluice
+pairs, upload = json.load(open(sys.argv[1]))
+requests = [sluice.Upload(path, url) if upload else sluice.Download(url, path) for url, path in pairs]
+results = sluice.transfer_blocking(requests, sluice.load_settings())
+sys.exit(next((str(result.error) for result in results if not result.ok), 0))
+"""
+
+
+def library(job: Job) -> Command:
+    script = write(job, "use_library.py", _LIBRARY_USER)
+    requests = write(job, ".requests", json.dumps([pairs(job), job.upload]))
+    return Command([script, requests], job.sandbox, {"SLUICE_CONFIG": write_settings(job)})
+
+
+def cp(job: Job) -> Command:
+    sources = [(path if job.upload else url) + ("" if job.names else "/") for url, path in pairs(job)]
+    words = ["cp", *sources, f"{job.url if job.upload else job.local}/"]
+    return Command(words, job.sandbox, {"SLUICE_CONFIG": write_settings(job), "HOME": str(job.sandbox)})
+
+
+def classad(job: Job) -> Command:
+    return Command(["-classad"], job.sandbox, {"SLUICE_CONFIG": write_settings(job)})
+
+
+def empty_python(job: Job) -> Command:
+    return Command(["-c", "pass"], job.sandbox)
+
+
+def import_library(job: Job) -> Command:
+    return Command(["-c", f"import {'aiohttp' if job.url.startswith('http') else 'asyncssh'}"], job.sandbox)

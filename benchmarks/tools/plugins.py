@@ -1,0 +1,98 @@
+"""Calls to file-transfer plugins, as HTCondor's starter makes them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import classad2
+
+from benchmarks.model import Command, Job
+from benchmarks.settings import to_toml
+
+RESULTS = ".results"
+
+
+def pairs(job: Job) -> list[tuple[str, str]]:
+    """The URL and local path of each thing to ask for."""
+    if not job.names:
+        return [(job.url, str(job.local))]
+    return [(f"{job.url}/{quote(name)}", f"{job.local}/{name}") for name in job.names]
+
+
+def write(job: Job, name: str, text: str) -> str:
+    (job.sandbox / name).write_text(text)
+    return str(job.sandbox / name)
+
+
+def write_settings(job: Job) -> str:
+    return write(job, ".settings.toml", to_toml(job.settings))
+
+
+def sluice(job: Job) -> Command:
+    url = urlsplit(job.url)
+    machine: dict[str, object] = {"Cpus": len(os.sched_getaffinity(0)), "Memory": job.slot_memory}
+    owner: dict[str, object] = {"Owner": job.account, "Iwd": str(job.sandbox)}
+    requests = pairs(job)
+    if url.scheme == "nraorsync":
+        machine["NRAO_TRANSFER_HOST"] = url.hostname
+        submitted_from = PurePosixPath(url.path).parent
+        owner |= {
+            "nrao_output_files": job.local.name,
+            "TransferOutput": "./_condor_stdout",
+            "OutputDestination": f"nraorsync://{submitted_from}",
+            "OrigIwd": str(submitted_from),
+            "Out": "_condor_stdout",
+        }
+        shutil.copy(job.settings["ssh.identity_file"], job.sandbox / "condor_transfer")
+        requests = [(f"nraorsync://{url.path}", str(job.local))]
+        if job.upload:
+            requests = [(f"nraorsync://{submitted_from}/./_condor_stdout", write(job, "_condor_stdout", ""))]
+    environment = {
+        "SLUICE_CONFIG": write_settings(job),
+        "_CONDOR_MACHINE_AD": write(job, ".machine.ad", to_toml(machine)),  # the two formats agree on these
+        "_CONDOR_JOB_AD": write(job, ".job.ad", to_toml(owner)),
+    }
+    return Command(_arguments(job, requests), job.sandbox, environment)
+
+
+def curl(job: Job) -> Command:
+    environment = {"CONDOR_CONFIG": "/dev/null"}
+    if ca_file := job.settings.get("tls.ca_file"):
+        environment["X509_CERT_DIR"] = str(_hashed_certificates(Path(ca_file), job.sandbox / ".certificates"))
+    return Command(_arguments(job, pairs(job)), job.sandbox, environment)
+
+
+def developer_data(sandbox: Path) -> str:
+    first: Any = next(iter(_results(sandbox)), {})
+    return " ".join(str(first.get("DeveloperData", "")).split())
+
+
+def transfer_error(sandbox: Path) -> str | None:
+    return next((str(ad["TransferError"]) for ad in _results(sandbox) if "TransferError" in ad), None)
+
+
+def _hashed_certificates(ca_file: Path, directory: Path) -> Path:
+    directory.mkdir(exist_ok=True)
+    for n, certificate in enumerate(re.findall("-----BEGIN[^-]*-----[^-]*-----END.*", ca_file.read_text())):
+        (directory / f"{n}.pem").write_text(f"{certificate}\n")
+    subprocess.run(["openssl", "rehash", directory], check=True)
+    return directory
+
+
+def _results(sandbox: Path) -> Iterable[Any]:
+    path = sandbox / RESULTS
+    text = path.read_text(errors="replace").strip() if path.exists() else ""
+    return classad2.parseAds(text) if text else ()
+
+
+def _arguments(job: Job, requests: list[tuple[str, str]]) -> list[str]:
+    quoted = (tuple(json.dumps(text, ensure_ascii=False) for text in request) for request in requests)
+    ads = "".join(f"[ Url = {url}; LocalFileName = {path} ]\n" for url, path in quoted)
+    words = ["-infile", write(job, ".requests", ads), "-outfile", write(job, RESULTS, "")]
+    return [*words, "-upload"] if job.upload else words
