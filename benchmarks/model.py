@@ -104,6 +104,7 @@ class Job:
     account: str
     slot_memory: int
     mirror: str | None = None  # `url` by way of the second card
+    small_files: bool = False
     update: bool = False  # the destination holds an older copy
 
 

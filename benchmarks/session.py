@@ -1,8 +1,8 @@
 """One command's run: narrows the scenarios as asked, runs them, and reports."""
 
-import fcntl
 import os
 import shlex
+import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -121,10 +121,10 @@ class Session:
 
 @contextmanager
 def exclusive(bed: Bed) -> Iterator[None]:
-    with Path("/run", f"{bed.root.name}.lock").open("w") as lock:
+    with socket.socket(socket.AF_UNIX) as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock.bind(f"\0{bed.root.name}")  # an abstract name leaves no file behind
+        except OSError:
             raise BenchmarkError(
                 f"the bed {bed.name} is in use: wait, or choose another with --bed"
             ) from None

@@ -35,13 +35,12 @@ def judge(scenario: Scenario, results: Results) -> list[Verdict]:
 
 
 def faster(factor: float, *rivals: str, entry: str = "sluice") -> Target:
-    """Against the fastest of `rivals`, all of which must have been tried."""
+    """Against the fastest of `rivals`, all of which must have a time."""
 
     def measure(results: Results, scenario: str) -> float | str:
         own = results.median(scenario, entry)
         times = [seconds for rival in rivals if (seconds := results.median(scenario, rival))]
-        tried = set(rivals) <= set(results.trials.get(scenario, ()))
-        return min(times) / own if own and times and tried else NO_FIGURE
+        return min(times) / own if own and len(times) == len(rivals) else NO_FIGURE
 
     whom = rivals[0] if len(rivals) == 1 else f"the best of {', '.join(rivals)}"
     text = f"level with {whom}" if factor == LEVEL else f"{factor:g}x as fast as {whom}"

@@ -134,6 +134,8 @@ class Bed:
         if missing := [program for program in PROGRAMS if not shutil.which(program)]:
             raise BenchmarkError(f"the test bed needs {', '.join(missing)}: see docs/benchmarks.md")
         self.down()
+        if self._namespace_file("client").exists() or self._namespace_file("origin").exists():
+            raise BenchmarkError(f"the name {self.name} is taken outside {self.parent}: change --bed")
         try:
             self._make_directories()
             self._make_credentials()

@@ -70,6 +70,7 @@ class BedTrials:
             account=list(ACCOUNTS)[client % scenario.users],
             slot_memory=entry.slot_memory,
             mirror=self._url(scenario.scheme, "nic2", remote) if scenario.link == "nic1" else None,
+            small_files=scenario.data.files > 1 and not scenario.data.mixed,
             update=bool(scenario.changed),
         )
         if scenario.changed:

@@ -46,7 +46,7 @@ def rclone(job: Job, flags: Sequence[str] = ()) -> Command:
 
 def rclone_tuned(job: Job) -> Command:
     # Without HEAD it saves a round trip a file, but learns no size and so splits nothing.
-    return rclone(job, [*RCLONE_TUNING, *(["--http-no-head"] if len(job.names) > 1 else [])])
+    return rclone(job, [*RCLONE_TUNING, *(["--http-no-head"] if job.small_files else [])])
 
 
 def aria2(job: Job, flags: Sequence[str] = ()) -> Command:
