@@ -9,8 +9,10 @@ from sluice import Kind, TransferError
 from sluice_cli.status import Status, complain
 
 COMMANDS = {
+    "bundle": "sluice_cli.bundle.command:bundle",
     "config": "sluice_cli.config:config",
     "cp": "sluice_cli.cp.command:cp",
+    "doctor": "sluice_cli.doctor.command:doctor",
 }
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote
 
 from sluice import Settings
 from sluice.urls import HTTP_SCHEMES, SCHEMES, Url, escape, parse_url, redact
@@ -98,7 +98,6 @@ def _over_ssh(user: str | None, host: str, path: str) -> Remote:
 def _on_mover(path: str, mover: str | None) -> Place:
     if mover is None:
         raise misuse("outside a job, nraorsync:// needs nraorsync.default_host; set it, or write host:/path")
-    path = "/" + path.lstrip("/")
-    if mover.upper() == "LOCAL":
-        return Local(os.fsdecode(unquote_to_bytes(os.fsencode(path))))
-    return Remote(f"rsyncssh://{mover}{path}")
+    if not path.startswith("/"):
+        raise misuse("nraorsync:// takes an absolute path and no host")
+    return Local(path) if mover.upper() == "LOCAL" else Remote(f"rsyncssh://{mover}{escape(path)}")

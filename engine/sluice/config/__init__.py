@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from sluice.config.files import read_tables, site_files
+from sluice.config.files import carried_layers, read_tables, site_files
 from sluice.config.schema import Settings
 
 
@@ -20,7 +20,7 @@ def load_settings(*layers: str | os.PathLike[str] | Mapping[str, object]) -> Set
 
     Raises TransferError, of kind INVALID, for a file that is missing or a key or value that is wrong.
     """
-    paths = site_files()
+    paths, layers = site_files(), (*carried_layers(), *layers)
     if not paths and not layers:
         return Settings()
     # Imported late, so that a start with no settings does not pay for them.

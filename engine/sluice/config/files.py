@@ -1,13 +1,16 @@
-"""Where the site's settings are, and how a settings file becomes tables."""
+"""Where the site's and a bundle's settings are, and how a settings file becomes tables."""
 
 import os
 import re
+import sys
 from typing import Any
 
 from sluice.errors import Kind, TransferError
 
 SITE_DIRECTORY = "/etc/sluice"
 LARGEST_FILE = 2**20
+CARRIED_SETTINGS = "bundled.toml"
+CARRIED_KNOWN_HOSTS = "known_hosts"
 # tomllib's time and memory grow with the square of a dotted key's length.
 _ENDLESS_KEY = r"""(?:\.[ \t]*(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*){32}"""
 
@@ -21,6 +24,16 @@ def site_files() -> list[str]:
     found = ["config.toml"] if "config.toml" in names else []
     found += [f"conf.d/{name}" for name in drop_ins if name.endswith(".toml") and not name.startswith(".")]
     return [f"{SITE_DIRECTORY}/{name}" for name in found]
+
+
+def carried_layers() -> list[str | dict[str, object]]:
+    """In a bundle, the settings and host keys that were packed with it."""
+    if not getattr(sys, "frozen", False):
+        return []
+    settings, known_hosts = (
+        f"{sys.prefix}/carried/{name}" for name in (CARRIED_SETTINGS, CARRIED_KNOWN_HOSTS)
+    )
+    return [*filter(os.path.exists, [settings]), {"ssh": {"known_hosts": known_hosts}}]
 
 
 def read_tables(path: str) -> dict[str, Any]:

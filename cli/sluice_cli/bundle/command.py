@@ -1,0 +1,90 @@
+"""The arguments of `bundle`, the run of the packager, and what to put in the submit file."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from sluice import Kind, TransferError
+from sluice.config.units import format_size
+from sluice.config.values import PLUGIN_SCHEMES
+from sluice.errors import local_error
+from sluice_cli.bundle.carried import gather
+from sluice_cli.status import misuse
+
+_RECIPE = Path(__file__).with_name("plugin.spec")
+# nodelocal needs a directory that only a site can give.
+_SCHEMES = ",".join(scheme for scheme in PLUGIN_SCHEMES if scheme != "nodelocal")
+
+
+@click.command()
+@click.argument("output", default="sluice-bundle", type=click.Path(path_type=Path))
+@click.option("--config", "settings_file", metavar="FILE", help="Carry these settings.")
+@click.option("--known-hosts", multiple=True, metavar="FILE", help="Carry these SSH host keys; repeatable.")
+@click.option("--unpacked", is_flag=True, help="Write a directory, for an admin to install offline.")
+@click.option("-f", "--force", is_flag=True, help="Replace the file OUTPUT if it exists.")
+def bundle(
+    output: Path, settings_file: str | None, known_hosts: tuple[str, ...], unpacked: bool, force: bool
+) -> None:
+    """Write the plugin as one executable file that a job can bring.
+
+    It needs no Python where it runs. OUTPUT is ./sluice-bundle unless given.
+    """
+    output = output.absolute()
+    _check_output(output, replace=force and not unpacked)
+    if not all(map(importlib.util.find_spec, ("PyInstaller", "elftools"))):
+        raise misuse("bundles need the extra `bundle`: in Sluice's source, run pip install '.[bundle]'")
+    if not all(map(shutil.which, ("objdump", "strip"))):
+        raise misuse("making a bundle needs objdump and strip; install the package binutils")
+    from sluice_cli.bundle.fit import fit_of
+
+    try:
+        # Beside the output, so that a rename puts it in place whole.
+        with tempfile.TemporaryDirectory(prefix=".sluice-", dir=output.parent) as temporary:
+            work = Path(temporary)
+            gather(work / "carried", settings_file, known_hosts)
+            _freeze(work, one_file=not unpacked)
+            fit = fit_of(work / "dist/unpacked")
+            shutil.move(work / "dist" / ("unpacked" if unpacked else "bundle"), output)
+    except OSError as error:
+        raise local_error(error, str(output)) from None
+    size = "" if unpacked else f" ({format_size(output.stat().st_size)})"
+    click.echo(f"Wrote {output}{size}.\n{fit.describe()}", err=True)
+    if unpacked:
+        click.echo("Copy it to each machine, and name it in HTCondor's configuration:", err=True)
+        click.echo(f"FILETRANSFER_PLUGINS = $(FILETRANSFER_PLUGINS), {output}/sluice-plugin")
+    else:
+        click.echo("Add these lines to the submit file:", err=True)
+        click.echo(f"should_transfer_files = YES\ntransfer_plugins = {_SCHEMES}={output}")
+
+
+def _check_output(output: Path, *, replace: bool) -> None:
+    if re.search(r'[\s,;="$]', str(output)):
+        raise misuse(f'HTCondor cannot name {output}; choose a path with no space and none of , ; = " $')
+    if output.is_dir():
+        raise misuse(f"{output} is a directory that exists; name a new file or directory")
+    if os.path.lexists(output) and not replace:
+        raise misuse(f"{output} exists; name another, or replace a file with --force")
+
+
+def _freeze(work: Path, *, one_file: bool) -> None:
+    click.echo("Packing Python, Sluice and its libraries...", err=True)
+    command = [sys.executable, "-Pm", "PyInstaller", "--log-level=ERROR", str(_RECIPE)]
+    done = subprocess.run(
+        [*command, "--", "--one-file"] if one_file else command,
+        cwd=work,
+        env=os.environ | {"PYINSTALLER_CONFIG_DIR": str(work)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        cause = " ".join(done.stdout.rpartition("\n    ")[2].split())[-600:]
+        raise TransferError(Kind.TRANSFER, f"PyInstaller failed: {cause}")

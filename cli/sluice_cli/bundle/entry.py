@@ -1,0 +1,46 @@
+"""Where a bundle starts. It undoes what freezing did to the environment, then is the plugin or its child."""
+
+import os
+import sys
+
+_SYSTEM_AUTHORITIES = (
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def main() -> None:
+    _give_system_programs_their_own_libraries()
+    _point_openssl_at_this_machine()
+    # Children run the unpacked copy, which finds its libraries by itself and has nothing to unpack.
+    sys.executable = os.path.join(sys.prefix, "sluice-plugin")
+    if sys.argv[1:2] == ["--sluice-child"]:
+        from sluice.workers.launch import child_main
+
+        child_main(sys.argv[2:])
+    else:
+        from sluice_plugin.main import main as plugin_main
+
+        plugin_main()
+
+
+def _give_system_programs_their_own_libraries() -> None:
+    """This process keeps the bundle's: its loader read the variable at the start."""
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    if original := os.environ.pop("LD_LIBRARY_PATH_ORIG", None):
+        os.environ["LD_LIBRARY_PATH"] = original
+    for name in [name for name in os.environ if name.startswith("_PYI_")]:
+        del os.environ[name]
+
+
+def _point_openssl_at_this_machine() -> None:
+    """The packed OpenSSL would look in the building machine's directories, which here could be anyone's."""
+    os.environ.setdefault("OPENSSL_CONF", os.devnull)
+    os.environ.setdefault("SSL_CERT_DIR", "/etc/ssl/certs")
+    os.environ.setdefault("SSL_CERT_FILE", next(filter(os.path.exists, _SYSTEM_AUTHORITIES), os.devnull))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Runs the checks in order and prints their verdicts."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterable, Iterator
+
+import click
+
+from sluice import TransferError
+from sluice.errors import one_line
+from sluice_cli.doctor.condor import check_condor
+from sluice_cli.doctor.credentials import check_keys, check_tokens
+from sluice_cli.doctor.machine import check_interfaces, check_node_directory, check_site_files
+from sluice_cli.doctor.server import check_server
+from sluice_cli.doctor.verdict import Verdict, problem
+from sluice_cli.places import parse_remote
+from sluice_cli.settings import Flags, settings_flags
+from sluice_cli.status import Status
+
+_COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.argument("url", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a finding.")
+@settings_flags
+def doctor(flags: Flags, url: str | None, as_json: bool) -> None:
+    """Check what the plugin will meet on this machine, and at URL.
+
+    It changes nothing. Exit status: 0 no problem was found, 1 one was.
+    """
+    status = Status.OK
+    for topic, verdicts in _checks(flags, url):
+        for verdict in verdicts:
+            click.echo(
+                json.dumps({"topic": topic, **dataclasses.asdict(verdict)})
+                if as_json
+                else _lines(topic, verdict)
+            )
+            if verdict.level == "problem":
+                status = Status.FAILED
+    sys.exit(status)
+
+
+def _checks(flags: Flags, url: str | None) -> Iterator[tuple[str, Iterable[Verdict]]]:
+    try:
+        settings = flags.load()
+    except TransferError as error:
+        yield "settings", [problem(str(error), "correct this first: no transfer starts until then")]
+        return
+    remote = parse_remote(url, settings) if url else None
+    yield "settings", check_site_files(settings)
+    yield "htcondor", check_condor(settings)
+    yield "node", check_node_directory(settings)
+    yield "interfaces", check_interfaces(settings)
+    yield "keys", check_keys(settings)
+    yield "tokens", check_tokens(settings)
+    if remote:
+        yield "server", check_server(settings, remote)
+
+
+def _lines(topic: str, verdict: Verdict) -> str:
+    level = click.style(f"{verdict.level:<8}", fg=_COLOURS[verdict.level])
+    fix = f"\n{'fix:':>19} {one_line(verdict.fix)}" if verdict.fix else ""
+    return f"{level} {topic:<10} {one_line(verdict.text)}{fix}"

@@ -1,0 +1,93 @@
+"""The site's files, the node directory and the network cards."""
+
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sluice import Settings, TransferError
+from sluice.config.files import site_files
+from sluice.config.units import format_size
+from sluice.network.interfaces import resolve_interfaces
+from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
+
+_NEED_NODE_DIRECTORY = ("limits.node_bandwidth", "limits.node_streams_per_host", "node.cache_size")
+
+
+def values_of(settings: Settings, name: str) -> list[Any]:
+    """Each distinct value that a layer or host table gives to a key."""
+    found = [table[name].value for layer in settings.layers for table in layer.values() if name in table]
+    return [value for index, value in enumerate(found) if value and value not in found[:index]]
+
+
+def check_site_files(settings: Settings) -> Iterator[Verdict]:
+    files = site_files()
+    yield ok(f"valid; the site's are in {', '.join(files)}" if files else "valid; the site has none")
+    if os.environ.get("SLUICE_CONFIG"):
+        yield note("SLUICE_CONFIG is set here, but jobs see it only if HTCondor's daemons have it too")
+    for path in files:
+        yield from _open_to_jobs(path, stat.S_IROTH, "read")
+    if log := settings.log.file:
+        if os.path.exists(log):
+            yield from _open_to_jobs(log, stat.S_IWOTH, "write")
+        else:
+            yield warning(f"the log {log} does not exist", f"install -D -m 622 /dev/null {shlex.quote(log)}")
+
+
+def check_node_directory(settings: Settings) -> Iterator[Verdict]:
+    directory = settings.node.directory
+    if directory is None:
+        if idle := [name for name in _NEED_NODE_DIRECTORY if values_of(settings, name)]:
+            yield problem(f"{', '.join(idle)} cannot work without node.directory", "set node.directory")
+        else:
+            yield note("node.directory is not set: no node-wide limits, no cache and no nodelocal://")
+        return
+    make = f"as root: install -d -o root -m 1777 {shlex.quote(directory)}"
+    if not os.path.isdir(directory):
+        yield problem(f"{directory} is not a directory", make)
+        return
+    status = os.stat(directory)
+    if stat.S_IMODE(status.st_mode) != 0o1777 or status.st_uid != 0:
+        found = f"mode {stat.S_IMODE(status.st_mode):o} and owner {status.st_uid}"
+        yield problem(f"{directory} has {found}; to be shared safely it must be root's, with mode 1777", make)
+        return
+    yield from _open_to_jobs(directory, stat.S_IWOTH, "write")
+    disk = shutil.disk_usage(directory)
+    yield ok(f"{directory} is root's, with mode 1777 and {format_size(disk.free)} free")
+    if (settings.node.cache_size or 0) > disk.total:
+        yield warning(f"node.cache_size exceeds the whole disk ({format_size(disk.total)})", "lower it")
+
+
+def check_interfaces(settings: Settings) -> Iterator[Verdict]:
+    lists = values_of(settings, "network.interfaces")
+    if not lists:
+        yield ok("none is named, so the kernel's routes decide")
+    known: set[str] = set()
+    for names in lists:
+        known.update(names)
+        try:
+            found = resolve_interfaces(names)
+        except TransferError as error:
+            yield problem(str(error), "bring one up, or correct network.interfaces")
+            continue
+        known.update(interface.device for interface in found)
+        usable = [interface.name for interface in found if interface.is_up()]
+        yield ok(f"up: {', '.join(usable)}")
+        if unusable := [name for name in names if name not in usable]:
+            yield warning(f"down or missing: {', '.join(unusable)}", "check `ip link` and network.interfaces")
+    for key in ("limits.interface_bandwidth", "network.addresses"):
+        if unbound := sorted({name for table in values_of(settings, key) for name in table} - known):
+            yield warning(f"{key} has no effect on {', '.join(unbound)}", "list them in network.interfaces")
+
+
+def _open_to_jobs(name: str, permission: int, verb: str) -> Iterator[Verdict]:
+    """Judged by the mode, since whoever runs the doctor may be root."""
+    path = Path(name).resolve()
+    needs = [*((parent, stat.S_IXOTH, "x") for parent in path.parents), (path, permission, verb[0])]
+    if closed := [
+        f"chmod o+{letter} {shlex.quote(str(at))}" for at, bit, letter in needs if not at.stat().st_mode & bit
+    ]:
+        yield warning(f"jobs of other users may be unable to {verb} {name}", "; ".join(closed))
