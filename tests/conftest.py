@@ -10,7 +10,14 @@ from tests.support.account import new_directory, remove_tree
 from tests.support.isolation import isolate
 from tests.support.needs import need_old_rsync, need_program
 from tests.support.nginx import Nginx
+from tests.support.pool import Pool
 from tests.support.sshd import Sshd
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("pool") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(300))
 
 
 def pytest_runtest_setup(item):
@@ -102,3 +109,17 @@ def sshd_without_rsync(scratch, start_sshd):
 @pytest.fixture
 def sshd_with_old_rsync(start_sshd):
     return start_sshd(path=f"{need_old_rsync().parent}:/usr/bin:/bin")
+
+
+@pytest.fixture(scope="session")
+def pool(scratch):
+    """Two execution points, ep1 and ep2, with Sluice installed. A test that stops one starts it again."""
+    with Pool(scratch) as running:
+        yield running
+
+
+@pytest.fixture
+def start_pool(scratch):
+    """Start a pool for this test alone, with the keyword arguments of `Pool`."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Pool(scratch, **options))

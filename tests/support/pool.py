@@ -1,0 +1,194 @@
+"""A real HTCondor pool on loopback: one access point, and execution points with their own names.
+
+The daemons run on an overlay of the root that scripts/build-pool-root makes, in their own mount and process
+namespaces, so pools do not meet and leave nothing behind. The tests' scratch directory has the same path
+inside, and the submitter is the account that the test servers log in, as on a site with shared homes.
+"""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tests.support.account import account, hand_over, new_directory
+from tests.support.daemon import free_port, wait_for
+from tests.support.needs import TOOLS, need_file
+from tests.support.wheel import CHECKOUT, build_wheel
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+SHIPPED = CHECKOUT / "config/htcondor"
+_CONFIG = Path(__file__).with_name("pool.conf")
+_ENVIRONMENT = ["env", "-i", "PATH=/opt/sluice/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"]
+_MOUNTS = """
+    mount -t tmpfs tmpfs layers; mkdir layers/upper layers/work layers/root; root=$PWD/layers/root
+    mount -t overlay overlay -o "lowerdir=$0,upperdir=$PWD/layers/upper,workdir=$PWD/layers/work" "$root"
+    mount -t proc proc "$root/proc"; mount --rbind /dev "$root/dev"
+    mkdir -p "$root$1" "$root/etc/sluice"; mount --bind "$1" "$root$1"
+    exec chroot "$root" bash -c 'trap "" CHLD; echo ready; exec cat'
+"""
+
+
+class Pool:
+    """`machines` maps each execution point's name to extra lines of HTCondor configuration.
+
+    `installed` puts Sluice in /opt/sluice with the shipped snippet, and `transforms` adds the shipped job
+    transforms. `settings` is TOML for every machine's /etc/sluice/conf.d, and `config` is for all daemons.
+    """
+
+    def __init__(self, scratch, machines=None, installed=True, transforms=True, settings="", config=""):
+        self._base = need_file(TOOLS / "pool/.dependencies", "made by scripts/build-pool-root").parent
+        self._scratch = scratch
+        self.directory = new_directory(scratch, "pool")
+        self.user = account().pw_name
+        self.home = new_directory(self.directory, "home")
+        self._installed = installed
+        common = f"COLLECTOR_HOST = 127.0.0.1:{free_port()}\n{_CONFIG.read_text()}{config}\n"
+        shipped = _shipped("5[12]-*.conf") if transforms else ""
+        self.access_point = Host(
+            self, "ap", f"{common}DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n{shipped}"
+        )
+        common += f"DAEMON_LIST = MASTER STARTD\n{_shipped('50-*.conf') if installed else ''}"
+        self.machines = {
+            name: Host(self, name, common + lines)
+            for name, lines in (machines or {"ep1": "", "ep2": ""}).items()
+        }
+        for host in (self.access_point, *self.machines.values()):
+            host.write_settings(settings)
+
+    def __enter__(self):
+        (self.directory / "layers").mkdir()
+        # The first process inside reads our pipe. When that closes, however we end, the kernel ends the rest.
+        namespaces = ["unshare", "--mount", "--propagation=private", "--pid", "--fork"]
+        self._holder = subprocess.Popen(
+            [*namespaces, "sh", "-ec", _MOUNTS, self._base, self._scratch],
+            cwd=self.directory,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        try:
+            self._boot()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._holder.communicate()
+
+    def _boot(self):
+        assert self._holder.stdout.readline() == b"ready\n", "could not mount the pool's root"
+        self._first = Path(f"/proc/{self._holder.pid}/task/{self._holder.pid}/children").read_text().strip()
+        self.root = Path(f"/proc/{self._first}/root")  # the pool's files, seen from outside
+        with (self.root / "etc/passwd").open("r+") as passwd:
+            others = [line for line in passwd if line.split(":")[2] != str(account().pw_uid)]
+            passwd.seek(0)
+            passwd.writelines(
+                [*others, f"{self.user}:x:{account().pw_uid}:{account().pw_gid}::{self.home}:/bin/sh\n"]
+            )
+        names = " ".join(host.name for host in (self.access_point, *self.machines.values()))
+        (self.root / "etc/hosts").write_text(f"127.0.0.1 localhost {names}\n")
+        (self.root / "etc/condor/condor_config.local").write_text(self.access_point.config)
+        if self._installed:
+            wheel = build_wheel(self.directory)
+            self.run("pip", "install", "--no-index", "--no-deps", wheel, user="root")
+        else:
+            self.run("rm", "-r", "/opt/sluice", user="root")
+        self.access_point.launch()
+        wait_for(lambda: self.run("condor_status", "-schedd", check=False), "the schedd", 60, 0.3)
+        for machine in self.machines.values():
+            machine.launch()
+        for machine in self.machines.values():
+            machine.wait_until_up()
+
+    def run(self, *command, cwd=None, user=None, check=True):
+        """Run a command on the access point, as the submitter by default, and return its output."""
+        user, cwd = user or self.user, cwd or self.home
+        done = subprocess.run(
+            [
+                *("nsenter", f"--target={self._first}", "--mount", "--pid", "--root", "--wd"),
+                *(*_ENVIRONMENT, f"HOME={self.home}", f"PWD={cwd}", f"USER={user}"),
+                *("setpriv", f"--reuid={user}", f"--regid={0 if user == 'root' else account().pw_gid}"),
+                *("--clear-groups", "env", f"--chdir={cwd}", *map(str, command)),
+            ],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        assert not check or done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
+        return done.stdout
+
+    def new_directory(self):
+        """A place to submit from."""
+        return new_directory(self.home, "job")
+
+    def submit(self, submit_file, *assignments):
+        """Submit from the file's directory, with `name=value` macros, and return the cluster's number."""
+        directory = hand_over(submit_file.parent)
+        return int(
+            self.run("condor_submit", "-terse", *assignments, submit_file, cwd=directory).split(".")[0]
+        )
+
+    def ads(self, program, *arguments):
+        """The ads that condor_q, condor_history or condor_status prints, as dictionaries."""
+        return json.loads(self.run(program, "-json", *arguments) or "[]")
+
+    def wait(self, cluster, seconds=90):
+        """The job's ad once it is held or has left the queue."""
+
+        def settled():
+            ads = self.ads("condor_q", cluster) or self.ads("condor_history", cluster, "-limit", 1)
+            left = ads and ads[0]["JobStatus"] in (REMOVED, COMPLETED) and not self.ads("condor_q", cluster)
+            return ads[0] if left or (ads and ads[0]["JobStatus"] == HELD) else None
+
+        return wait_for(settled, f"job {cluster}; logs are under {self.directory}", seconds, 0.5)
+
+
+class Host:
+    """One condor_master, with its own name, /etc/sluice and node directory."""
+
+    def __init__(self, pool, name, config):
+        self._pool = pool
+        self.name = name
+        self.directory = pool.directory / name
+        self.logs = self.directory / "log"
+        self.node_directory = self.directory / "node"
+        self.config = f"{config}\nNETWORK_HOSTNAME = {name}\nHOST_DIR = {self.directory}\n"
+        (self.directory / "sluice/conf.d").mkdir(parents=True)
+        self.node_directory.mkdir()
+        self.node_directory.chmod(0o1777)
+        (self.directory / "sluice/config.toml").write_text(f'[node]\ndirectory = "{self.node_directory}"\n')
+
+    def write_settings(self, toml):
+        """Replace this machine's drop-in settings. Jobs read them as they start."""
+        (self.directory / "sluice/conf.d/test.toml").write_text(toml)
+
+    def start(self):
+        self.launch()
+        self.wait_until_up()
+
+    def stop(self):
+        """Shut an execution point down fast, as if it had left the pool for good."""
+        pid = (self.logs / "pid").read_text().strip()
+        self._pool.run("sh", "-c", f"kill -QUIT {pid}", user="root")
+        wait_for(lambda: not (self._pool.root / "proc" / pid).exists(), f"{self.name} to stop", 60, 0.2)
+        wait_for(lambda: not self._slots(), f"{self.name} to leave the collector", 60, 0.3)
+
+    def launch(self):
+        (self.directory / "condor.conf").write_text(self.config)
+        script = """
+            mount --bind sluice /etc/sluice; mount --bind condor.conf /etc/condor/condor_config.local
+            install -d -o condor -g condor log lock spool execute
+            env -i PATH=/usr/sbin:/usr/bin condor_master -pidfile "$PWD/log/pid" >/dev/null 2>&1
+        """
+        unshare = ("unshare", "--mount", "--propagation=unchanged")
+        self._pool.run(*unshare, "sh", "-ec", script, cwd=self.directory, user="root")
+
+    def wait_until_up(self):
+        wait_for(self._slots, f"{self.name}; its logs are in {self.logs}", 60, 0.3)
+
+    def _slots(self):
+        return self._pool.run("condor_status", "-constraint", f'Machine == "{self.name}"', "-af", "Name")
+
+
+def _shipped(pattern):
+    return "".join(path.read_text() for path in sorted(SHIPPED.glob(pattern)))
