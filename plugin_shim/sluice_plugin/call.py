@@ -1,0 +1,87 @@
+"""One transfer call: read the ads, run the engine once, and write the results whatever happened."""
+
+import gc
+import itertools
+import os
+import signal
+import sys
+
+import sluice
+from sluice import Kind, TransferError
+from sluice.errors import local_error
+from sluice_plugin import nraorsync
+from sluice_plugin.ads.input_file import FileAd, read_file_ads
+from sluice_plugin.ads.output_file import write_ads
+from sluice_plugin.context import STOP_SIGNALS, Context
+from sluice_plugin.downloads import plan_downloads
+from sluice_plugin.item import Item
+from sluice_plugin.results import Outcome, result_ad
+from sluice_plugin.sandbox import Sandbox
+from sluice_plugin.uploads import plan_uploads
+
+
+def serve(infile: str, outfile: str, *, upload: bool) -> int:
+    """Returns the exit status. It is 0 only if all succeeded: HTCondor would run a job without its input."""
+    ads = [FileAd("", "")]  # even an unreadable input file needs a result
+    try:
+        for number in STOP_SIGNALS:
+            signal.signal(number, _interrupt)
+        ads = read_file_ads(infile)
+        outcomes = _transfer(ads, Sandbox.of_call(infile, outfile), upload) if ads else []
+        _ignore_signals()
+    except (Exception, KeyboardInterrupt) as fault:
+        _ignore_signals()
+        error = _as_transfer_error(fault)
+        outcomes = [Outcome(Item(ad, error=error)) for ad in ads]
+    return _report(outcomes, outfile, upload)
+
+
+def _transfer(ads: list[FileAd], sandbox: Sandbox, upload: bool) -> list[Outcome]:
+    context = Context.load(sandbox)
+    items = plan_uploads(ads, context) if upload else plan_downloads(ads, context)
+    requests = [request for item in items for request in item.requests]
+    gc.freeze()
+    results = iter(sluice.transfer_blocking(requests, context.settings, options=context.options()))
+    if not upload and nraorsync.output_names(context):
+        nraorsync.mark_inputs_arrived(context)
+    return [Outcome(item, tuple(itertools.islice(results, len(item.requests)))) for item in items]
+
+
+def _report(outcomes: list[Outcome], outfile: str, upload: bool) -> int:
+    failure = next((outcome for outcome in reversed(outcomes) if outcome.error), None)
+    try:
+        try:
+            write_ads(outfile, (result_ad(outcome, upload) for outcome in outcomes))
+        except OSError as fault:
+            # On a full disk there is still room for one ad.
+            failure = failure or Outcome(Item(outcomes[-1].item.ad, error=local_error(fault, outfile)))
+            write_ads(outfile, [result_ad(failure, upload)])
+    except OSError as fault:
+        print(f"sluice-plugin: cannot write the results: {local_error(fault, outfile)}", file=sys.stderr)
+    if failure:
+        print(f"sluice-plugin: {failure.error}", file=sys.stderr)
+    return 1 if failure else 0
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def _ignore_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _as_transfer_error(fault: BaseException) -> TransferError:
+    if isinstance(fault, TransferError):
+        return fault
+    if isinstance(fault, KeyboardInterrupt):
+        return TransferError(Kind.INTERRUPTED, "the transfer was stopped by a signal", passing=True)
+    if isinstance(fault, OSError) and isinstance(fault.filename, str):
+        return local_error(fault, fault.filename)
+    import traceback
+
+    # The exception's own text may hold a URL or a header, so only its place is given.
+    frame = traceback.extract_tb(fault.__traceback__)[-1]
+    place = f"{type(fault).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}"
+    return TransferError(Kind.TRANSFER, f"Sluice failed unexpectedly ({place}); please report this as a bug")

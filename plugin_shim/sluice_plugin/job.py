@@ -1,0 +1,62 @@
+"""What HTCondor tells a plugin about the job and its slot."""
+
+import os
+import pwd
+import re
+from dataclasses import dataclass
+
+from sluice_plugin.ads.ad_file import AdFile
+
+
+@dataclass(frozen=True)
+class Job:
+    ad: AdFile
+    machine: AdFile
+
+    @classmethod
+    def from_environment(cls) -> "Job":
+        return cls(
+            AdFile("job ad", os.environ.get("_CONDOR_JOB_AD")),
+            AdFile("machine ad", os.environ.get("_CONDOR_MACHINE_AD")),
+        )
+
+    @property
+    def shares_account(self) -> bool:
+        """Whether the job runs as a slot user or `nobody`, whose files other people's jobs can read."""
+        owner = self.ad.text("Owner")
+        try:
+            return owner is not None and pwd.getpwuid(os.geteuid()).pw_name != owner
+        except KeyError:
+            return True
+
+    @property
+    def input_names(self) -> set[str]:
+        """The names that the job's executable and inputs have in the sandbox."""
+        return {
+            name_in_sandbox(entry) for entry in [self.ad.text("Cmd") or "", *self.file_list("TransferInput")]
+        }
+
+    @property
+    def remaps(self) -> dict[str, str]:
+        """`transfer_output_remaps`, in which a backslash escapes `;` and `=`."""
+        remaps = {}
+        for rule in re.split(r"(?<!\\);", self.ad.text("TransferOutputRemaps") or ""):
+            sides = [
+                re.sub(r"\\([;=])", r"\1", side.strip()) for side in re.split(r"(?<!\\)=", rule, maxsplit=1)
+            ]
+            if len(sides) == 2:
+                remaps[sides[0]] = sides[1]
+        return remaps
+
+    def file_list(self, name: str) -> list[str]:
+        return [entry.strip() for entry in (self.ad.text(name) or "").split(",") if entry.strip()]
+
+
+def name_in_sandbox(entry: str) -> str:
+    return (entry.partition("?")[0] if "://" in entry else entry).rpartition("/")[2]
+
+
+def scheme_of(url: str) -> str:
+    """The part that HTCondor dispatches on: `https` of `name+https://`. Empty for what is not a URL."""
+    prefix, separator, _ = url.partition("://")
+    return prefix.rpartition("+")[2].lower() if separator and prefix.isprintable() else ""

@@ -1,0 +1,130 @@
+"""`+nrao_output_files`: outputs that HTCondor knows nothing about, sent along with one that it does."""
+
+import contextlib
+import os
+from dataclasses import replace
+
+from sluice import Kind, TransferError, Upload
+from sluice.errors import one_line
+from sluice_plugin.context import Context
+from sluice_plugin.item import Item
+from sluice_plugin.nraorsync.rescue import new_files, rescue_folder
+from sluice_plugin.nraorsync.route import engine_url, is_nraorsync, path_of
+from sluice_plugin.sandbox import NEVER_SENT, STDERR, STDOUT
+
+
+def output_names(context: Context) -> list[str]:
+    """Spaces separate the names. So do commas, except in the name of a file that exists."""
+    names = []
+    for word in (context.job.ad.text("nrao_output_files") or "").split():
+        names += [word] if context.sandbox.existing(word) else word.split(",")
+    return list(dict.fromkeys(os.path.normpath(name) for name in names if name))
+
+
+def check_submit_file(context: Context) -> None:
+    """Raise if the files in `nrao_output_files` could not all come back."""
+    if not is_nraorsync(_destination(context)):
+        fault = "nrao_output_files has nowhere to go; add output_destination = nraorsync://$ENV(PWD)"
+    elif set(context.job.file_list("TransferOutput")) <= {STDOUT, STDERR, *NEVER_SENT}:
+        fault = (
+            "HTCondor would not call the plugin for nrao_output_files, and the output would be lost; "
+            f"write transfer_output_files = ./{STDOUT}, or have an admin install Sluice's job transform"
+        )
+    else:
+        fault = _clash(output_names(context), context)
+    if fault:
+        raise TransferError(Kind.INVALID, fault)
+
+
+def add_outputs(items: list[Item], context: Context) -> list[Item]:
+    """Give the standard streams their real names, and fold the listed outputs into one of the ads."""
+    destination = _destination(context)
+    if not is_nraorsync(destination):
+        return items
+    # A checkpoint's URLs have other endings, and its upload is not the job's last.
+    name = context.sandbox.name
+    final = [n for n, item in enumerate(items) if item.ad.url == f"{destination}/{name(item.ad.path)}"]
+    if not final:
+        return items
+    streams = {context.sandbox.path(STDOUT), context.sandbox.path(STDERR)}
+    for n in final:
+        if os.path.normpath(items[n].ad.path) in streams:
+            items[n] = replace(items[n], requests=())
+    # The last, because a hold reason may show only the last ad that failed.
+    if not items[final[-1]].error:
+        items[final[-1]] = _with_outputs(items[final[-1]], context)
+    return items
+
+
+def _with_outputs(item: Item, context: Context) -> Item:
+    sandbox, names = context.sandbox, output_names(context)
+    private = [
+        name for name in names if sandbox.path(name) in context.withheld and name not in (STDOUT, STDERR)
+    ]
+    present = [name for name in names if name not in private and os.path.exists(sandbox.path(name))]
+    notes = [f"{name} is in nrao_output_files, but keys and HTCondor's files never go up" for name in private]
+    notes += [
+        f"{name} is in nrao_output_files, but the job did not make it"
+        for name in names
+        if name not in (*private, *present)
+    ]
+    fault = _clash(present, context)
+    if names and not present:
+        fault = f"the job made none of its nrao_output_files ({' '.join(names)[:300]}); correct that list"
+    if fault:
+        folder = rescue_folder(context)
+        rescued = dict.fromkeys(
+            [*new_files(context), *(name for name in present if name.startswith(("/", "..")))]
+        )
+        targets = {name: f"{folder}/{name.replace('../', '').lstrip('/')}" for name in rescued}
+        place = f"{path_of(_destination(context))}/{folder}"
+        fault += f". The job's new files are saved in {place}" if targets else ". The job made no new files"
+    else:
+        targets = {name: _last_component(name) for name in present if name not in (STDOUT, STDERR)}
+    _tell_user(notes, context)
+    targets |= {name: target for name, target in _stream_targets(context).items() if sandbox.existing(name)}
+    keep = context.job.ad.flag("SluiceKeepOutputs")
+    uploads = [
+        Upload(sandbox.path(name), engine_url(f"{_destination(context)}/{target}", context), keep=keep)
+        for name, target in targets.items()
+    ]
+    error = TransferError(Kind.NOT_FOUND, fault) if fault else None
+    return Item(item.ad, (*item.requests, *uploads), error, (*item.notes, *notes))
+
+
+def _destination(context: Context) -> str:
+    return (context.job.ad.text("OutputDestination") or "").removesuffix("/")
+
+
+def _last_component(name: str) -> str:
+    return "" if name == "." else os.path.basename(name)
+
+
+def _stream_targets(context: Context) -> dict[str, str]:
+    """Where standard output and error land, relative to the destination."""
+    destination = os.path.normpath(path_of(_destination(context)))
+    targets = {}
+    for name, attribute in ((STDOUT, "OriginalOut"), (STDERR, "OriginalErr")):
+        real = context.job.ad.text(attribute)
+        if real and real != os.devnull:
+            inside = os.path.normpath(os.path.join(destination, real)).removeprefix(f"{destination}/")
+            targets[name] = os.path.basename(inside) if inside.startswith("/") else inside
+    return targets
+
+
+def _clash(names: list[str], context: Context) -> str:
+    taken = dict.fromkeys(_stream_targets(context).values(), "the job's standard output or error")
+    for name in names:
+        target = _last_component(name)
+        if (other := taken.setdefault(target, name)) != name:
+            return f"{name} in nrao_output_files would land as {target}, and so would {other}; rename one"
+    return ""
+
+
+def _tell_user(notes: list[str], context: Context) -> None:
+    """HTCondor sends standard error home after the plugin has run."""
+    streams = context.sandbox.existing(STDERR) or context.sandbox.existing(STDOUT)
+    if notes and streams:
+        # The notes are in the result ad too, and a full disk must not cost the upload.
+        with contextlib.suppress(OSError), open(streams[0], "a", encoding="utf-8") as stream:
+            stream.writelines(f"sluice: {one_line(note)}\n" for note in notes)

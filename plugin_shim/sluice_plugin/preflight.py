@@ -1,0 +1,44 @@
+"""Faults that would lose a job's output, found while its input is fetched."""
+
+from sluice import Kind, Probe, TransferError
+from sluice.urls import SSH_SCHEMES, parse_url, redact
+from sluice_plugin import nraorsync
+from sluice_plugin.context import Context
+from sluice_plugin.job import scheme_of
+
+
+def check_outputs(context: Context) -> list[Probe]:
+    """Raise what the job ad shows, and return the logins that have to be tried."""
+    job = context.job
+    job.ad.flag("SluiceKeepOutputs")
+    if nraorsync.output_names(context):
+        nraorsync.check_submit_file(context)
+    destination = job.ad.text("OutputDestination")
+    remaps = {} if destination else job.remaps  # HTCondor ignores them beside a destination
+    remapped: dict[str, str] = {}
+    for name, url in remaps.items():
+        if context.serves(url) and remapped.setdefault(url, name) != name:
+            why = f"transfer_output_remaps sends both {remapped[url]} and {name} to {redact(url)}"
+            raise TransferError(Kind.INVALID, f"{why}; give each its own URL")
+    probes = {}
+    for typed in filter(
+        context.serves, [destination or "", job.ad.text("CheckpointDestination") or "", *remapped]
+    ):
+        if scheme_of(typed) == "nodelocal":
+            _check_nodelocal(context)
+        url = nraorsync.engine_url(typed, context)
+        origin = parse_url(url).origin
+        if origin.scheme in SSH_SCHEMES:
+            probes[origin] = Probe(url)
+    return list(probes.values())
+
+
+def _check_nodelocal(context: Context) -> None:
+    if context.job.shares_account:
+        why = "different people's jobs run under one account on this machine"
+    elif not context.settings.node.directory:
+        why = "this machine's settings have no node.directory"
+    else:
+        return
+    fix = "send it to a server, or require another machine"
+    raise TransferError(Kind.INVALID, f"nodelocal:// cannot keep this job's output, because {why}; {fix}")

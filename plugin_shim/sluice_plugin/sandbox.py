@@ -1,0 +1,61 @@
+"""The files in a job's sandbox that are not the job's data."""
+
+import os
+from dataclasses import dataclass
+
+SETTINGS = "sluice.toml"
+KNOWN_HOSTS = "known_hosts"
+NRAO_KEY = "condor_transfer"
+USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
+DOWNLOAD_RECORD = ".sluice-downloads"
+INPUTS_ARRIVED = ".sluice-inputs-arrived"
+STDOUT = "_condor_stdout"
+STDERR = "_condor_stderr"
+# HTCondor drops these from every list of outputs.
+NEVER_SENT = (
+    ".job.ad",
+    ".machine.ad",
+    ".update.ad",
+    ".update.ad.tmp",
+    ".execution_overlay.ad",
+    ".chirp.config",
+)
+_HTCONDORS = (
+    *NEVER_SENT,
+    *(STDOUT, STDERR, ".condor_creds", ".condor_container_launched", "condor_exec.exe", ".starter.log"),
+    *(".docker_sock", ".docker_stdout", ".docker_stderror"),
+)
+_NAMED_BY_VARIABLES = ("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD", "_CONDOR_CREDS", "X509_USER_PROXY")
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    directory: str
+    call_files: tuple[str, str]  # the -infile and the -outfile
+
+    @classmethod
+    def of_call(cls, infile: str, outfile: str) -> "Sandbox":
+        """The working directory, spelled as in the ads even if a symbolic link leads to it."""
+        infile, outfile = os.path.abspath(infile), os.path.abspath(outfile)
+        spelled = os.path.dirname(infile)
+        return cls(spelled if os.path.samefile(spelled, ".") else os.getcwd(), (infile, outfile))
+
+    def path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.directory, name))
+
+    def name(self, path: str) -> str:
+        return path.removeprefix(f"{self.directory}/")
+
+    def existing(self, name: str) -> tuple[str, ...]:
+        return (self.path(name),) if os.path.lexists(self.path(name)) else ()
+
+    @property
+    def bookkeeping(self) -> frozenset[str]:
+        """HTCondor's files and ours."""
+        named = filter(None, map(os.environ.get, _NAMED_BY_VARIABLES))
+        return frozenset(
+            map(self.path, (*_HTCONDORS, *self.call_files, *named, DOWNLOAD_RECORD, INPUTS_ARRIVED))
+        )
+
+    def keys(self, names: list[str]) -> frozenset[str]:
+        return frozenset(self.path(name + ending) for name in names for ending in ("", "-cert.pub"))
