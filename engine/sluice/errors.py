@@ -51,7 +51,7 @@ class TransferError(Exception):
         return self.message
 
     def reworded(self, message: str, server: str | None = None) -> "TransferError":
-        return TransferError(
+        return type(self)(
             self.kind,
             message,
             passing=self.passing,
@@ -82,3 +82,14 @@ def local_error(error: OSError, path: str) -> TransferError:
         errno.EROFS: Kind.FORBIDDEN,
     }
     return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
+
+
+def unexpected(error: BaseException) -> TransferError:
+    """A fault in Sluice itself. The exception's own text is left out, since it could hold a secret."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" at {os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}" if trace else ""
+    return TransferError(
+        Kind.TRANSFER, f"a fault in Sluice ({type(error).__name__}{place}); please report it"
+    )

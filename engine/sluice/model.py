@@ -11,7 +11,7 @@ Bottleneck = Literal["network", "disk", "cpu", "limit"]
 
 @dataclass(frozen=True, slots=True)
 class Download:
-    """Bring the file at `url` to `path`. If `url` is a directory, merge its tree into the directory `path`."""
+    """Bring the file at `url` to `path`. A directory's tree is merged into the directory `path`."""
 
     url: str
     path: str | os.PathLike[str]
@@ -28,7 +28,14 @@ class Upload:
     keep: bool = False  # also put the files in the node cache
 
 
-Request = Download | Upload
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Log in to the server of `url` and move nothing, to learn early that a later upload cannot work."""
+
+    url: str
+
+
+Request = Download | Upload | Probe
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +51,7 @@ class Options:
     protected: frozenset[str] = frozenset()  # absolute paths that a downloaded tree may not create or replace
     withheld: frozenset[str] = frozenset()  # absolute paths that an uploaded tree leaves out
     token_directory: str | None = None  # holds NAME.use for NAME+https:// URLs
+    key_directory: str | None = None  # searched for an ssh key when the settings name none
     known_hosts: tuple[str, ...] = ()  # trusted besides those of the settings, the system and the user
     user_ssh_config: bool = True  # read ~/.ssh/config, and try the agent and the user's usual keys
     download_record: str | None = None  # a file where rsyncssh downloads leave notes for later uploads
@@ -75,3 +83,15 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.error is None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What `probe` learned of a URL and its server."""
+
+    kind: Literal["file", "directory"] | None  # None: nothing is there
+    size: int | None
+    round_trip: float  # seconds
+    ranges: bool  # a file can be fetched in pieces
+    digests: tuple[str, ...]  # those that the server gives for it
+    rsync: bool  # rsync runs at both ends

@@ -15,6 +15,9 @@ SCHEMES = (*HTTP_SCHEMES, *SSH_SCHEMES, "file", "nodelocal")
 _URL = re.compile(r"(?:([\w.+-]+)\+)?([A-Za-z][A-Za-z0-9]*)://([^/?#]*)(.*)", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:(.*)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]*)(?::([0-9]{0,5}))?")
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_GRANTS_ACCESS = re.compile(
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|authz|access_token)=", re.I
+)
 _LEGAL_IN_URL = "%/:@!$&'()*+,;=?[]"
 
 
@@ -37,6 +40,9 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{self.address}"
 
 
+LOCAL = Origin("file", "")
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Url:
     """`path` and `query` are escaped as on the wire. Printing a `Url` shows no password and no query."""
@@ -54,12 +60,28 @@ class Url:
     def parent(self) -> "Url":
         return Url(self.origin, self.path.rstrip("/").rpartition("/")[0] or "/", self.query)
 
+    @property
+    def name(self) -> str:
+        return self.file_path.rstrip("/").rpartition("/")[2]
+
+    @property
+    def identity(self) -> str:
+        """Names the file, whoever asks for it: the parts of a query that only grant access are left out."""
+        query = "&".join(part for part in self.query.split("&") if not _GRANTS_ACCESS.match(part))
+        return f"{self.origin.user or ''}@{self!r}?{query}"
+
     def child(self, name: str) -> "Url":
         """The URL of a literal name, or relative path, in this directory."""
         return Url(self.origin, f"{self.path.rstrip('/')}/{escape(name)}", self.query)
 
     def __repr__(self) -> str:
         return f"{self.origin!r}{self.path}"
+
+
+def file_url(path: str | os.PathLike[str]) -> Url:
+    """`..` is left for the file system to resolve, since it may follow a link."""
+    text = os.fspath(path)
+    return Url(LOCAL, escape(text if text.startswith("/") else os.path.join(os.getcwd(), text)))
 
 
 def escape(literal_path: str) -> str:
@@ -107,7 +129,7 @@ def _parse_origin(text: str, scheme: str, authority: str, token_name: str | None
     if scheme == "file":
         if authority.lower() not in ("", "localhost"):
             raise _invalid(text, "a file URL names no host, as in file:///absolute/path")
-        return Origin(scheme, "")
+        return LOCAL
     if not host:
         raise _invalid(text, "it names no host")
     user, colon, password = (login or "").partition(":")

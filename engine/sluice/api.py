@@ -1,0 +1,57 @@
+"""The library's entry points. The engine is imported at first use, so that `import sluice` stays quick."""
+
+from collections.abc import Iterable
+
+from sluice.config import load_settings
+from sluice.config.schema import Settings
+from sluice.events import Listener
+from sluice.model import Finding, Options, Request, Result
+
+_DEFAULT_OPTIONS = Options()
+
+
+async def transfer(
+    requests: Iterable[Request],
+    settings: Settings | None = None,
+    *,
+    options: Options = _DEFAULT_OPTIONS,
+    on_event: Listener | None = None,
+) -> list[Result]:
+    """Carry out the requests together, and return a result for each, in their order.
+
+    A request's failure is in its result. Without `settings`, the site's are read; a fault in those raises
+    TransferError. `on_event` is called on the event loop, and must not block.
+    """
+    from sluice.batch.run import Batch
+
+    settings = settings or load_settings()
+    if not settings.log.file:
+        return await Batch(settings, options, on_event).run(requests)
+    from sluice.batch.log import Log
+
+    log = Log(settings.log.file, on_event)
+    results = await Batch(settings, options, log.on_event).run(requests)
+    log.record(results)
+    return results
+
+
+def transfer_blocking(
+    requests: Iterable[Request],
+    settings: Settings | None = None,
+    *,
+    options: Options = _DEFAULT_OPTIONS,
+    on_event: Listener | None = None,
+) -> list[Result]:
+    """`transfer`, on an event loop of its own."""
+    import uvloop
+
+    return uvloop.run(transfer(requests, settings, options=options, on_event=on_event))
+
+
+async def probe(
+    url: str, settings: Settings | None = None, *, options: Options = _DEFAULT_OPTIONS
+) -> Finding:
+    """Learn what is at `url` and what its server offers. Raises TransferError."""
+    from sluice.batch.probe import examine
+
+    return await examine(url, settings or load_settings(), options)

@@ -1,0 +1,38 @@
+"""Asks a server about one URL, and moves nothing."""
+
+from sluice.config.schema import Settings
+from sluice.errors import Kind, TransferError
+from sluice.model import Finding, Options, Probe, Result
+from sluice.scheduling.coordinator import Coordinator
+from sluice.scheduling.job import Job
+from sluice.tasks import Tasks, to_the_end
+from sluice.transports import TRAITS
+from sluice.transports.contract import Transport
+from sluice.urls import parse_url
+
+
+async def examine(text: str, settings: Settings, options: Options) -> Finding:
+    url = parse_url(text)
+    if url.origin.scheme not in TRAITS:
+        raise TransferError(Kind.INVALID, f"{url.origin.scheme} URLs have no server to ask")
+    coordinator = Coordinator(settings, options, None)
+    try:
+        async with Tasks() as tasks:
+            tasks.start_helper(coordinator.tick_forever())
+            job = Job(coordinator, url, Result(Probe(text)))
+            try:
+                stat = await job.call(Transport.stat, url, True)
+            except TransferError as error:
+                if error.kind is not Kind.NOT_FOUND:
+                    raise
+                return Finding(None, None, job.host.tuner.round_trip, False, (), False)
+            return Finding(
+                "directory" if stat.kind == "directory" else "file",
+                stat.size if stat.kind == "file" else None,
+                job.host.tuner.round_trip,
+                stat.ranges,
+                tuple(name for name, _ in stat.digests),
+                rsync=False,
+            )
+    finally:
+        await to_the_end(coordinator.close())

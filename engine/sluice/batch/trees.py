@@ -1,0 +1,158 @@
+"""Walks a directory in either direction. Files start to move while the listing goes on."""
+
+import functools
+import os
+from typing import NamedTuple
+
+from sluice.batch.errand import Errand
+from sluice.batch.files import Files
+from sluice.batch.steps import Steps
+from sluice.bounds import MAX_TREE_DEPTH, MAX_TREE_ENTRIES
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.scheduling.coordinator import Coordinator
+from sluice.scheduling.job import Job
+from sluice.scheduling.streams import LARGEST_LIGHT
+from sluice.storage.partial import TEMPORARY_NAME, permission_bits
+from sluice.transports import TRAITS
+from sluice.transports.contract import Listing, Transport, past_limit
+from sluice.urls import Url
+
+
+class Directory(NamedTuple):
+    errand: Errand
+    source: Url
+    destination: Url
+    stat: Stat
+    ancestors: tuple[
+        str | None, ...
+    ] = ()  # their versions, which on this machine tell one directory from another
+
+    @property
+    def far(self) -> Url:
+        return self.errand.far(self.source, self.destination)
+
+
+class Trees:
+    """Links are made only after every file of the batch, so nothing is ever written through one of them."""
+
+    def __init__(self, coordinator: Coordinator, steps: Steps, files: Files) -> None:
+        self._coordinator = coordinator
+        self._steps = steps
+        self._files = files
+        self._options = coordinator.options
+        self._protected = frozenset(map(_real_parent, self._options.protected))
+        self._withheld = frozenset(map(_real_parent, self._options.withheld))
+        self._entries = 0
+        self._links: list[tuple[Errand, Url, Url, str]] = []
+        self._directories: list[
+            Directory
+        ] = []  # whose mode and time are set last, once nothing more changes them
+
+    async def walk(self, directory: Directory, recursive: bool = True) -> None:
+        errand, source = directory.errand, directory.source
+        if len(directory.ancestors) > MAX_TREE_DEPTH:
+            raise past_limit("the depth of the tree", MAX_TREE_DEPTH)
+        listing = await self._job(errand, source).call(Transport.list, source) if recursive else []
+        self._check(directory, listing)
+        await self._make(directory)
+        near = os.path.realpath(errand.near(source, directory.destination).file_path)
+        for name, stat in listing:
+            if not TEMPORARY_NAME.fullmatch(name):
+                await self._take(directory, name, stat, os.path.join(near, name))
+
+    def _check(self, directory: Directory, listing: Listing) -> None:
+        self._entries += len(listing)
+        if self._entries > MAX_TREE_ENTRIES:
+            raise past_limit("the number of entries in one batch's trees", MAX_TREE_ENTRIES)
+        names = set()
+        for name, _ in listing:
+            if name in ("", ".", "..") or "/" in name or "\0" in name or name in names:
+                raise TransferError(
+                    Kind.TRANSFER, f"the server lists a name that cannot be in a directory: {name!r}"
+                )
+            names.add(name)
+        source, destination = directory.source, directory.destination
+        if source.origin == destination.origin and not directory.ancestors:
+            inner, outer = (os.path.realpath(url.file_path) + "/" for url in (destination, source))
+            if inner.startswith(outer):
+                raise TransferError(Kind.INVALID, "a directory cannot be copied into itself")
+
+    async def _make(self, directory: Directory) -> None:
+        errand, source, destination, stat, ancestors = directory
+        if self._options.dry_run:
+            return
+        if ancestors and not errand.upload and os.path.islink(destination.file_path):
+            message = f"{destination.file_path} is a symbolic link, and a download never writes through one"
+            raise TransferError(Kind.INVALID, message)
+        mode = 0o777 if stat.mode is None else permission_bits(stat) | 0o700
+        if created := await self._job(errand, destination).call(Transport.make_directory, destination, mode):
+            self._files.leftovers.is_new(destination)
+        # A directory that only receives another's contents keeps its own mode.
+        same = source.name == destination.name and not (
+            source.path.endswith("/") or destination.path.endswith("/")
+        )
+        if stat.mode is not None and TRAITS[destination.origin.scheme].links and (created or same):
+            self._directories.append(directory)
+
+    async def _take(self, parent: Directory, name: str, stat: Stat, near: str) -> None:
+        errand = parent.errand
+        source, destination = parent.source.child(name), parent.destination.child(name)
+        far = errand.far(source, destination)
+        try:
+            if stat.kind == "link" and not TRAITS[destination.origin.scheme].links:
+                stat = await self._follow(parent, source)
+                near = os.path.realpath(near)
+            if errand.upload and near in self._withheld:
+                return
+            if not errand.upload and near in self._protected:
+                raise TransferError(Kind.FORBIDDEN, f"a downloaded tree may not create or replace {near}")
+        except TransferError as error:
+            self._steps.fail(errand, error, far)
+            return
+        if stat.kind == "file":
+            self._files.announce(stat.size)
+            work = functools.partial(self._move, errand, source, destination, stat.size)
+            self._steps.add(errand, far, work, urgent=(stat.size or 0) > LARGEST_LIGHT)
+        elif stat.kind == "directory":
+            child = Directory(errand, source, destination, stat, (*parent.ancestors, parent.stat.version))
+            self._steps.add(errand, far, functools.partial(self.walk, child), urgent=True)
+        elif stat.kind == "link":
+            self._links.append((errand, far, destination, stat.target or ""))
+        else:
+            errand.note(f"{source} was left out, as it is not a file, a directory or a link")
+
+    async def _follow(self, parent: Directory, link: Url) -> Stat:
+        """Where the destination has no links, the target's bytes go."""
+        stat = await self._job(parent.errand, link).call(Transport.stat, link, False)
+        if stat.kind == "directory" and stat.version in (*parent.ancestors, parent.stat.version):
+            raise TransferError(Kind.INVALID, f"the link {link.file_path} leads to a directory that holds it")
+        return stat
+
+    async def _move(self, errand: Errand, source: Url, destination: Url, size: int | None) -> None:
+        if (await self._files.move(errand, source, destination, size)).kind == "directory":
+            raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
+
+    async def finish(self) -> None:
+        if self._options.dry_run:
+            return
+        for errand, far, destination, target in self._links:
+            job = self._job(errand, destination)
+            self._steps.add(
+                errand, far, functools.partial(job.call, Transport.make_link, destination, target)
+            )
+        await self._steps.wait()
+        for directory in reversed(self._directories):
+            errand, destination = directory.errand, directory.destination
+            call = self._job(errand, destination).call
+            work = functools.partial(call, Transport.set_attributes, destination, directory.stat)
+            self._steps.add(errand, directory.far, work)
+        await self._steps.wait()
+
+    def _job(self, errand: Errand, url: Url) -> Job:
+        return Job(self._coordinator, url, errand.result)
+
+
+def _real_parent(path: str) -> str:
+    directory, name = os.path.split(path)
+    return os.path.join(os.path.realpath(directory), name)

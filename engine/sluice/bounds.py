@@ -1,0 +1,10 @@
+"""The stated limits on input, well above real use. docs/errors.md lists them."""
+
+MAX_REDIRECTS = 30
+MAX_HEADER_BYTES = 64 * 1024
+MAX_TREE_DEPTH = 200
+MAX_DIRECTORY_ENTRIES = 1_000_000
+MAX_TREE_ENTRIES = 10_000_000
+MAX_LISTING_BYTES = 1024**3
+MAX_TOKEN_BYTES = 64 * 1024
+MAX_RETRY_AFTER = 600.0

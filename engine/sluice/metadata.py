@@ -1,0 +1,51 @@
+"""What is known of a file, wherever it lives."""
+
+import os
+import stat as modes
+import time
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+FileKind = Literal["file", "directory", "link", "other"]
+
+# Servers count whole seconds, so a younger file could change again and still look the same.
+SETTLING_SECONDS = 2.0
+_FINE_SETTLING_SECONDS = 0.02  # the kernel's clock for file times moves in ticks
+_KINDS: Mapping[int, FileKind] = {modes.S_IFREG: "file", modes.S_IFDIR: "directory", modes.S_IFLNK: "link"}
+
+
+class Stat(NamedTuple):
+    kind: FileKind
+    size: int | None = None
+    version: str | None = None  # differs whenever the content does, once the file has settled
+    settles_in: float = 0.0  # seconds until `version` can be trusted
+    mode: int | None = None
+    mtime_ns: int | None = None
+    ranges: bool = True  # it can be read from any offset
+    digests: tuple[tuple[str, str], ...] = ()  # (algorithm, hex) of the whole file, the best first
+    target: str | None = None  # of a link
+
+    def same_as(self, other: "Stat") -> bool:
+        if (self.size, self.version) != (other.size, other.version):
+            return False
+        theirs = dict(other.digests)
+        return all(theirs.get(algorithm, value) == value for algorithm, value in self.digests)
+
+
+def kind_of(mode: int) -> FileKind:
+    return _KINDS.get(modes.S_IFMT(mode), "other")
+
+
+def settling_time(age: float, needed: float = SETTLING_SECONDS) -> float:
+    """A time in the future says only that the clocks differ: then the whole wait is needed."""
+    return min(max(needed - age, 0.0), needed)
+
+
+def local_stat(status: os.stat_result) -> Stat:
+    kind = kind_of(status.st_mode)
+    version = f"{status.st_dev}:{status.st_ino}"
+    if kind == "file":
+        version += f":{status.st_mtime_ns}:{status.st_ctime_ns}"
+    needed = _FINE_SETTLING_SECONDS if status.st_ctime_ns % 10**9 else SETTLING_SECONDS
+    settles_in = settling_time(time.time() - status.st_ctime, needed)
+    return Stat(kind, status.st_size, version, settles_in, modes.S_IMODE(status.st_mode), status.st_mtime_ns)

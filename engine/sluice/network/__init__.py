@@ -1,0 +1,1 @@
+"""Where every socket is made: binding, throttle, TLS, ssh connections and credentials."""

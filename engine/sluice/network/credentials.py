@@ -1,0 +1,77 @@
+"""What goes in the Authorization header. Token files are read at each use, since they are renewed."""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from sluice.bounds import MAX_TOKEN_BYTES
+from sluice.errors import Kind, TransferError
+from sluice.network.link import Route
+
+_TOKEN = re.compile(r"[!-~]+")
+
+
+def host_matches(host: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(host, pattern.lower()) for pattern in patterns)
+
+
+def basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(os.fsencode(f"{user}:{password}")).decode()
+
+
+def authorization(route: Route) -> str | None:
+    origin = route.origin
+    if origin.token_name:
+        return "Bearer " + _named_token(origin.token_name, route.options.token_directory)
+    if origin.user:
+        return basic(origin.user, origin.password or "")
+    if origin.scheme in ("https", "davs") and host_matches(origin.host, route.settings.auth.token_hosts):
+        token = _discovered_token()
+        return "Bearer " + token if token else None
+    return None
+
+
+def _named_token(name: str, directory: str | None) -> str:
+    if not directory:
+        message = (
+            f"the URL asks for the token {name}, but there are no tokens here; add it to use_oauth_services"
+        )
+        raise TransferError(Kind.AUTHENTICATION, message)
+    return _read_token(os.path.join(directory, name.replace(".", "_") + ".use"))
+
+
+def _discovered_token() -> str | None:
+    """The order is that of WLCG Bearer Token Discovery."""
+    if token := os.environ.get("BEARER_TOKEN", "").strip():
+        return _checked(token, "BEARER_TOKEN")
+    if (named := os.environ.get("BEARER_TOKEN_FILE")) and os.path.exists(named):
+        return _read_token(named)
+    for directory in filter(None, (os.environ.get("XDG_RUNTIME_DIR"), "/tmp")):
+        path = f"{directory}/bt_u{os.geteuid()}"
+        if os.path.exists(path) and os.stat(path).st_uid == os.geteuid():  # anyone can write to /tmp
+            return _read_token(path)
+    return None
+
+
+def _read_token(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_TOKEN_BYTES + 1).strip()
+    except OSError as error:
+        raise TransferError(Kind.AUTHENTICATION, f"cannot read the token {path}: {error.strerror}") from None
+    if text.startswith("{"):
+        try:
+            text = str(json.loads(text)["access_token"]).strip()
+        except (ValueError, KeyError):
+            text = ""
+    return _checked(text, path)
+
+
+def _checked(token: str, where: str) -> str:
+    if len(token) > MAX_TOKEN_BYTES or not _TOKEN.fullmatch(token):
+        message = f"{where} should hold one token, bare or as access_token in JSON"
+        raise TransferError(Kind.AUTHENTICATION, message)
+    return token

@@ -1,0 +1,206 @@
+"""One ssh connection on a link, through jump hosts if the user's configuration names any."""
+
+import asyncio
+import os
+from typing import Any
+
+import asyncssh
+
+from sluice.errors import Kind, TransferError
+from sluice.network import ssh_identity
+from sluice.network.link import Link
+
+_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # first, because the CPU does them in hardware
+_MAX_JUMPS = 8
+
+
+class _Witness(asyncssh.SSHClient):
+    """Remembers a host key that was not trusted, so that the error can show it."""
+
+    key: asyncssh.SSHKey | None = None
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        self.key = key
+        return False
+
+
+def lost(cause: object = None) -> TransferError:
+    detail = f" ({cause})" if cause else ""
+    return TransferError(Kind.CONTACT, f"the ssh connection was lost{detail}", passing=True)
+
+
+class SshConnection:
+    """Connects at first use. A failure to connect is given to every later caller too."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._hops: list[asyncssh.SSHClientConnection] = []
+        self._connecting: asyncio.Task[asyncssh.SSHClientConnection] | None = None
+
+    async def get(self) -> asyncssh.SSHClientConnection:
+        if not self._connecting:
+            self._connecting = asyncio.create_task(self._connect())
+            self._connecting.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(self._connecting)
+
+    def close(self) -> None:
+        """Without a goodbye, which a dead link would never answer."""
+        if self._connecting:
+            self._connecting.cancel()
+        for hop in reversed(self._hops):
+            hop.abort()
+
+    async def _connect(self) -> asyncssh.SSHClientConnection:
+        origin, ssh = self.link.route.origin, self.link.route.settings.ssh
+        connection = await self._hop(origin.host, origin.port or ssh.port, origin.user or ssh.user, (), 0)
+        self.link.established()
+        return connection
+
+    async def _hop(
+        self, host: str, port: int | None, user: str | None, jumps: Any, depth: int
+    ) -> asyncssh.SSHClientConnection:
+        options = self._options(host, port, user, jumps)
+        route = self.link.route
+        config = options.config
+        files: Any = [config.get(name) or [] for name in ("UserKnownHostsFile", "GlobalKnownHostsFile")]
+        trusted = ssh_identity.known_hosts(route, [*files[0], *files[1]])
+        witness = _Witness()
+        way: dict[str, Any] = {"tunnel": None}
+        if isinstance(options.tunnel, str) and options.tunnel != "none":
+            way["tunnel"] = await self._jump(options.tunnel, depth + 1)
+        elif not options.proxy_command:
+            way["sock"] = await self.link.connect(options.host, options.port)
+        elif route.interface:
+            raise TransferError(Kind.INVALID, f"the ProxyCommand for {host} cannot be bound to an interface")
+        try:
+            connection = await asyncssh.connect(
+                host, port or (), options=options, config=self._config_files(),
+                known_hosts=trusted, client_factory=lambda: witness, **way,
+            )  # fmt: skip
+        except asyncssh.HostKeyNotVerifiable as error:
+            raise _untrusted(options, trusted, witness.key, error) from None
+        except asyncssh.PermissionDenied:
+            raise self._refused(options) from None
+        except (OSError, asyncssh.Error) as error:
+            raise _failed_handshake(options, trusted, error) from None
+        self._hops.append(connection)
+        return connection
+
+    async def _jump(self, jumps: str, depth: int) -> asyncssh.SSHClientConnection:
+        if depth > _MAX_JUMPS:
+            raise TransferError(
+                Kind.INVALID, f"ProxyJump goes through more than {_MAX_JUMPS} hosts; is it a loop?"
+            )
+        earlier, _, last = jumps.rpartition(",")
+        user, _, address = last.strip().removeprefix("ssh://").rpartition("@")
+        host, colon, port = address.rpartition(":")
+        if not (colon and port.isdigit()):
+            host, port = address, "0"
+        return await self._hop(host.strip("[]"), int(port), user, earlier or (), depth)
+
+    def _options(
+        self, host: str, port: int | None, user: str | None, jumps: Any
+    ) -> asyncssh.SSHClientConnectionOptions:
+        route = self.link.route
+        if not (ssh_identity.local_user() or user):
+            message = "this account has no name to log in with; write user@host in the URL, or set ssh.user"
+            raise TransferError(Kind.INVALID, message)
+        personal = route.options.user_ssh_config and ssh_identity.has_home()
+        keys = ssh_identity.load_keys(ssh_identity.key_files(route))
+        if not (keys or personal):
+            message = (
+                "there is no ssh key; send one named condor_transfer with the job, or set ssh.identity_file"
+            )
+            raise TransferError(Kind.AUTHENTICATION, message)
+        try:
+            return asyncssh.SSHClientConnectionOptions(
+                config=self._config_files(),
+                host=host,
+                port=port or (),
+                username=user or (),
+                tunnel=jumps,
+                client_keys=keys or (),
+                agent_path=() if personal and not keys else None,
+                preferred_auth="publickey",
+                encryption_algs=_CIPHERS,
+                compression_algs=None,
+                gss_host=None,
+                x509_trusted_certs=None,
+                x509_trusted_cert_paths=[],
+                agent_forwarding=False,
+                x11_forwarding=False,
+                request_pty=False,
+                command=None,
+                login_timeout=0,  # the worker keeps the deadline
+            )
+        except (OSError, ValueError) as error:
+            raise TransferError(
+                Kind.INVALID, f"cannot use the ssh configuration for {host}: {error}"
+            ) from None
+
+    def _config_files(self) -> list[str] | None:
+        path = os.path.expanduser("~/.ssh/config")
+        return (
+            [path]
+            if self.link.route.options.user_ssh_config
+            and ssh_identity.has_home()
+            and os.access(path, os.R_OK)
+            else None
+        )
+
+    def _refused(self, options: asyncssh.SSHClientConnectionOptions) -> TransferError:
+        keys = ", ".join(ssh_identity.key_files(self.link.route))
+        message = (
+            f"{options.host} refused {f'the ssh key {keys}' if keys else 'your ssh keys'} for the user "
+            f"{options.username}; add the public key to that user's authorized_keys, or check the user name"
+        )
+        return TransferError(Kind.AUTHENTICATION, message, server=options.host)
+
+
+def _listed_name(options: asyncssh.SSHClientConnectionOptions) -> str:
+    name = options.host_key_alias or options.host
+    return name if options.port == 22 else f"[{name}]:{options.port}"
+
+
+def _is_known(options: asyncssh.SSHClientConnectionOptions, trusted: asyncssh.SSHKnownHosts) -> bool:
+    port = None if options.port == 22 else options.port
+    return bool(trusted.match(options.host_key_alias or options.host, "", port)[0])
+
+
+def _untrusted(
+    options: asyncssh.SSHClientConnectionOptions,
+    trusted: asyncssh.SSHKnownHosts,
+    key: asyncssh.SSHKey | None,
+    error: asyncssh.Error,
+) -> TransferError:
+    name = _listed_name(options)
+    if not key:
+        message = f"the host key of {name} is not trusted: {error.reason}"
+    elif _is_known(options, trusted):
+        message = (
+            f"the host key of {name} ({key.get_fingerprint()}) differs from the one in known_hosts; "
+            "ask the server's admin whether it was replaced"
+        )
+    else:
+        line = b" ".join(key.export_public_key().split()[:2]).decode()
+        message = (
+            f"the host key of {name} is unknown ({key.get_fingerprint()}); "
+            f"if that is right, add this line to known_hosts: {name} {line}"
+        )
+    return TransferError(Kind.IDENTITY, message, server=options.host)
+
+
+def _failed_handshake(
+    options: asyncssh.SSHClientConnectionOptions, trusted: asyncssh.SSHKnownHosts, error: Exception
+) -> TransferError:
+    name = _listed_name(options)
+    if isinstance(error, asyncssh.KeyExchangeFailed):
+        hint = "; its host key may differ from the one in known_hosts" if _is_known(options, trusted) else ""
+        return TransferError(
+            Kind.IDENTITY, f"no ssh agreement with {name}: {error}{hint}", server=options.host
+        )
+    if "authentication failures" in str(error).lower():
+        message = f"{name} refused too many ssh keys; name the right one in ssh.identity_file"
+        return TransferError(Kind.AUTHENTICATION, message, server=options.host)
+    message = f"the ssh handshake with {name} failed: {error}"
+    return TransferError(Kind.CONTACT, message, passing=True, server=options.host)

@@ -1,0 +1,82 @@
+"""Who we are to an ssh server, and which servers we trust."""
+
+import functools
+import getpass
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import asyncssh
+
+from sluice.errors import Kind, TransferError
+from sluice.network.link import Route
+
+_KEY_NAMES = ("condor_transfer", "id_ed25519", "id_ecdsa", "id_rsa")
+_SYSTEM_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "~/.ssh/known_hosts")
+
+
+def local_user() -> str | None:
+    """None for an account with no name. asyncssh refuses to start without one, so it gets a stand-in."""
+    stand_in = f"uid{os.geteuid()}"
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):
+        name = os.environ["LOGNAME"] = stand_in
+    return None if name == stand_in else name
+
+
+def has_home() -> bool:
+    return os.path.expanduser("~") != "~"
+
+
+def key_files(route: Route) -> list[str]:
+    if named := route.settings.ssh.identity_file:
+        return [os.path.expanduser(named)]
+    directory = route.options.key_directory
+    paths = [os.path.join(directory, name) for name in _KEY_NAMES] if directory else []
+    return [path for path in paths if os.path.exists(path)]
+
+
+def load_keys(paths: Sequence[str]) -> list[Any]:
+    """Each with its certificate, if KEY-cert.pub stands beside it."""
+    keys: list[Any] = []
+    for path in paths:
+        try:
+            keys += asyncssh.load_keypairs([path])
+        except OSError as error:
+            message = f"cannot read the ssh key {path}: {error.strerror}; is it among the job's inputs?"
+            raise TransferError(Kind.AUTHENTICATION, message) from None
+        except ValueError as error:
+            cause = "it needs a passphrase" if "assphrase" in str(error) else "it is not a private key"
+            raise TransferError(Kind.AUTHENTICATION, f"cannot use the ssh key {path}: {cause}") from None
+    return keys
+
+
+def known_hosts(route: Route, from_ssh_config: Sequence[str]) -> asyncssh.SSHKnownHosts:
+    paths = (
+        *route.settings.ssh.known_hosts,
+        *route.options.known_hosts,
+        *from_ssh_config,
+        *_SYSTEM_KNOWN_HOSTS,
+    )
+    readable = [path for path in map(os.path.expanduser, paths) if os.access(path, os.R_OK)]
+    return _parse_known_hosts(tuple((path, os.stat(path).st_mtime_ns) for path in readable))
+
+
+@functools.lru_cache(maxsize=4)
+def _parse_known_hosts(files: tuple[tuple[str, int], ...]) -> asyncssh.SSHKnownHosts:
+    trusted = asyncssh.SSHKnownHosts()
+    for path, _ in files:
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                lines = file.readlines()
+        except OSError as error:
+            raise TransferError(
+                Kind.INVALID, f"cannot read the known hosts {path}: {error.strerror}"
+            ) from None
+        for line in lines:
+            try:
+                trusted.load(line)
+            except ValueError:
+                continue  # as in OpenSSH, a damaged line trusts nothing and spoils no other
+    return trusted

@@ -1,0 +1,89 @@
+"""Rate limits that hold across the processes of a batch."""
+
+import asyncio
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+_SLOT = struct.Struct("ddd")  # the rate, when the bytes granted so far are due, and their count
+_CREDIT_SECONDS = 0.04  # a late wake-up is made good, but an idle spell is not saved up for a burst
+_QUANTUM_SECONDS = 0.01
+_SMALLEST_QUANTUM, LARGEST_QUANTUM = 4096, 1024 * 1024
+
+
+class Bucket(NamedTuple):
+    """One limit. Its state is a slot in a memory file that workers inherit."""
+
+    fd: int
+    slot: int
+
+    def read(self) -> tuple[float, float, float]:
+        return _SLOT.unpack(os.pread(self.fd, _SLOT.size, self.slot * _SLOT.size).ljust(_SLOT.size, b"\0"))
+
+    def _write(self, rate: float, due: float, granted: float) -> None:
+        os.pwrite(self.fd, _SLOT.pack(rate, due, granted), self.slot * _SLOT.size)
+
+    def set_rate(self, rate: float) -> None:
+        fcntl.lockf(self.fd, fcntl.LOCK_EX)
+        self._write(rate, *self.read()[1:])
+        fcntl.lockf(self.fd, fcntl.LOCK_UN)
+
+    def reserve(self, size: int, now: float) -> tuple[float, float]:
+        """Book `size` bytes. Returns the seconds to wait for them, and the rate in force."""
+        fcntl.lockf(self.fd, fcntl.LOCK_EX)
+        rate, due, granted = self.read()
+        due = (max(due, now - _CREDIT_SECONDS) if granted else now) + size / rate
+        self._write(rate, due, granted + size)
+        fcntl.lockf(self.fd, fcntl.LOCK_UN)
+        return due - now, rate
+
+
+class Buckets:
+    """The coordinator's set of limits, each made once."""
+
+    def __init__(self) -> None:
+        self.fd = os.memfd_create("sluice-limits")
+        self._made: dict[str, Bucket] = {}
+
+    def get(self, name: str, rate: float) -> Bucket:
+        if name not in self._made:
+            self._made[name] = Bucket(self.fd, len(self._made))
+            self._made[name].set_rate(rate)
+        return self._made[name]
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+
+class Pacer:
+    """Makes one worker's connections under the same limits take turns.
+
+    Only one booking is outstanding at a time, so a changed rate takes effect at once.
+    """
+
+    def __init__(self, buckets: tuple[Bucket, ...], clock: Callable[[], float] = time.monotonic) -> None:
+        self._buckets = buckets
+        self._clock = clock
+        self._turn = asyncio.Lock()
+        self.rate = min(bucket.read()[0] for bucket in buckets)
+        self.seconds = 0.0  # spent waiting
+
+    @property
+    def quantum(self) -> int:
+        """How much to move between calls, for the rate to be smooth."""
+        return min(max(int(self.rate * _QUANTUM_SECONDS), _SMALLEST_QUANTUM), LARGEST_QUANTUM)
+
+    def book(self, size: int) -> float:
+        now = self._clock()
+        delays, rates = zip(*(bucket.reserve(size, now) for bucket in self._buckets), strict=True)
+        self.rate = min(rates)
+        return float(max(*delays, 0.0))
+
+    async def pace(self, size: int) -> None:
+        async with self._turn:
+            if (delay := self.book(size)) > 0.001:
+                self.seconds += delay
+                await asyncio.sleep(delay)

@@ -1,0 +1,1 @@
+"""The coordinator: pieces, stream counts, retries and the tail. Every decision is made here, once."""

@@ -1,0 +1,265 @@
+"""One file to the local disk: from the first request to its final name."""
+
+import asyncio
+import contextlib
+import os
+import time
+
+from sluice.errors import Kind, TransferError, local_error
+from sluice.metadata import Stat
+from sluice.scheduling.backoff import GaveUp
+from sluice.scheduling.checkpoints import Checkpoints
+from sluice.scheduling.job import Job
+from sluice.scheduling.pieces import Pieces
+from sluice.scheduling.spans import Spans
+from sluice.scheduling.streams import LARGEST_LIGHT, Lease
+from sluice.scheduling.verification import Verifier
+from sluice.storage.checksums import EMPTY_SUMS, Digest
+from sluice.storage.journal import Journal, source_key
+from sluice.storage.partial import Partial
+from sluice.storage.pieces import UNBOUNDED, Writer, changed
+from sluice.tasks import Tasks, in_thread, to_the_end
+from sluice.transports.contract import SMALL_FILE, Transport
+
+
+class _StartOver(Exception):
+    """The first answer showed that the file must be asked for in another way, or later."""
+
+    def __init__(self, delay: float = 0.0) -> None:
+        self.delay = delay
+
+
+class FileDownload:
+    """The first request carries data. Its answer tells the size, and whether pieces can be joined safely."""
+
+    def __init__(
+        self, job: Job, path: str, *, flush: bool, resumable: bool, pinned: Digest | None, size: int | None
+    ) -> None:
+        self.verified: tuple[str, ...] = ()
+        self._job = job
+        self._path = path
+        self._flush = flush
+        self._resumable = resumable
+        self._pinned = pinned
+        self._listed_size = size
+        self._ranged = self._wants_digests = True
+        self._waited_for: Stat | None = None  # a young file, as it was when we began to wait
+        self._furthest = 0
+        self._journal: Journal | None = None
+        self._stat: Stat | None = None
+        self._verifier: Verifier | None = None
+        self.spans = Spans(UNBOUNDED)
+
+    async def run(self) -> Stat:
+        """If the source is a directory, this returns without leaving anything."""
+        try:
+            self.partial = Partial(self._path, private=self._job.host.traits.links)
+            keep = False
+            try:
+                return await self._download()
+            except (asyncio.CancelledError, GaveUp):
+                keep = bool(self._journal and self._journal.load())
+                raise
+            finally:
+                if self._journal:
+                    self._journal.close(keep)
+                self.partial.close(keep)
+        except OSError as error:
+            raise local_error(error, self._path) from None
+
+    async def _download(self) -> Stat:
+        if self.partial.inherited:
+            self._journal = Journal.open(self.partial.journal_path)
+        resuming = self.partial.inherited
+        while True:
+            began = time.monotonic()
+            try:
+                stat = await self._fetch(resuming)
+                break
+            except _StartOver as later:
+                await asyncio.sleep(later.delay)
+            except TransferError as error:
+                await self._prepare_another_try(error, began)
+            resuming = False
+            self._discard()
+        if stat.kind == "file":
+            await self._publish(stat)
+        elif stat.kind != "directory":
+            raise TransferError(Kind.INVALID, "it is not a regular file")
+        return stat._replace(size=self.spans.size)
+
+    async def _prepare_another_try(self, error: TransferError, began: float) -> None:
+        if error.kind is Kind.BAD_RANGE and self._ranged:
+            self._ranged = False
+        elif error.kind in (Kind.CHANGED, Kind.CORRUPT) and not isinstance(error, GaveUp):
+            # Mirrors under one name may differ in their validators, or a cache in its pieces.
+            if await self._job.restart(error) > 1 or error.kind is Kind.CORRUPT:
+                self._ranged = False
+        else:
+            if error.kind is Kind.STALLED and not self._stat:
+                self._wants_digests = False  # the server may be reading all of a huge file for one
+            if self.spans.moved > self._furthest:
+                self._furthest = self.spans.moved
+                self._job.progressed()
+            await self._job.recover(error, began)
+
+    def _discard(self) -> None:
+        if self._journal:
+            self._journal.clear()
+        self.partial.resize(0)
+
+    async def _fetch(self, resuming: bool) -> Stat:
+        self._stat = self._verifier = None
+        self.spans = Spans(UNBOUNDED)
+        pieces = Pieces(self._job, self.spans, self._writer, self._get)
+        pieces.joinable = False
+        if resuming and (stat := await self._resume(pieces)):
+            await self._fetch_large(stat, pieces)
+        else:
+            stat = await self._fetch_from_the_start(pieces)
+        if stat.kind != "file":
+            return stat
+        if stat.size is None:
+            self.spans.size = self.spans.moved
+        elif not self.spans.complete:
+            if not pieces.joinable:
+                raise TransferError(Kind.BAD_RANGE, "the server sent only a part of the file")
+            await pieces.move_the_rest()
+        await self._verify(stat, look_again=pieces.failed or self.spans.size > SMALL_FILE)
+        return stat
+
+    async def _fetch_from_the_start(self, pieces: Pieces[Writer]) -> Stat:
+        streams = self._job.host.streams
+        first = self._writer(0, self._job.host.first_piece if self._ranged else UNBOUNDED)
+        first.wants_digests = self._wants_digests
+        async with Tasks() as tasks:
+
+            def on_stat(stat: Stat) -> None:
+                if not self._stat:
+                    self._learn(stat, pieces)
+                    if stat.kind == "file" and self.spans.size > min(SMALL_FILE, first.end):
+                        tasks.start(self._fetch_large(stat, pieces))
+
+            first.on_stat = on_stat
+            try:
+                await pieces.begin(await streams.light(self._listed_size), first)
+            finally:
+                first.on_stat = None
+        assert self._stat
+        return self._stat
+
+    def _learn(self, stat: Stat, pieces: Pieces[Writer]) -> None:
+        self._stat = stat
+        if stat.kind != "file":
+            return
+        if stat.size is not None:
+            self.spans.size = stat.size
+            self._job.expect(stat.size)
+        if digest := self._pinned or (stat.digests[0] if stat.digests else None):
+            whose = "the pinned checksum" if self._pinned else "the server's"
+            self._verifier = Verifier(digest, whose, self.partial.fd)
+            if digest[0] in EMPTY_SUMS and self._job.host.traits.sees_bytes:
+                self.spans.algorithm = digest[0]
+        pieces.joinable = stat.ranges and bool(digest or (stat.version and not self._is_young(stat)))
+
+    def _is_young(self, stat: Stat) -> bool:
+        """A file whose time lies in the future proves itself by staying the same while we wait."""
+        return stat.settles_in > 0 and not (self._waited_for and stat.same_as(self._waited_for))
+
+    async def _resume(self, pieces: Pieces[Writer]) -> Stat | None:
+        record = self._journal.load() if self._journal and self._resumable else None
+        if record and record.partial == str(self.partial.file.inode):
+            stat = await self._job.call(Transport.stat, self._job.url, True)
+            self._waited_for = stat  # the record was made of a file that had settled
+            if record.source == self._source_key(stat) and os.fstat(self.partial.fd).st_size == stat.size:
+                self._learn(stat, pieces)
+                if pieces.joinable and record.algorithm == self.spans.algorithm:
+                    self.spans.restore(record.spans)
+                    return stat
+        self._waited_for = None
+        raise _StartOver
+
+    def _source_key(self, stat: Stat) -> str:
+        return source_key(self._job.url.identity, stat)
+
+    async def _fetch_large(self, stat: Stat, pieces: Pieces[Writer]) -> None:
+        """Runs beside the first piece."""
+        if stat.size is None:
+            return
+        if stat.version and self._is_young(stat) and not self._verifier:
+            if self._waited_for:
+                self._waited_for = None
+                raise changed()
+            self._waited_for = stat
+            raise _StartOver(stat.settles_in)
+        if stat.ranges and not pieces.joinable and self.spans.first_gap():
+            self._ranged = False
+            raise _StartOver
+        with (
+            self._job.coordinator.room.reserved(self.partial, self.spans),
+            self._job.showing(self.spans, self._path),
+        ):
+            self.partial.resize(stat.size)
+            async with Tasks() as tasks:
+                if self._verifier and not self.spans.algorithm:
+                    tasks.start_helper(self._verifier.follow(self.spans))
+                if pieces.joinable:
+                    await self._move_with_checkpoints(stat, pieces, tasks)
+                else:
+                    await pieces.wait_for_those_running()
+
+    async def _move_with_checkpoints(self, stat: Stat, pieces: Pieces[Writer], tasks: Tasks) -> None:
+        if self._resumable and self.spans.size > LARGEST_LIGHT:
+            self._journal = self._journal or Journal.open(self.partial.journal_path)
+        if not (self._resumable and self._journal):
+            await pieces.move_the_rest()
+            return
+        checkpoints = Checkpoints(
+            self._journal,
+            self._source_key(stat),
+            str(self.partial.file.inode),
+            self.spans,
+            flush=lambda: in_thread(self.partial.flush),
+        )
+        tasks.start_helper(checkpoints.keep_up())
+        try:
+            await pieces.move_the_rest()
+        except (asyncio.CancelledError, GaveUp):
+            with contextlib.suppress(OSError):
+                await to_the_end(checkpoints.save())
+            raise
+
+    def _writer(self, start: int, end: int) -> Writer:
+        algorithm = self.spans.algorithm if self._stat else self._pinned and self._pinned[0]
+        summed = algorithm in EMPTY_SUMS and self._job.host.traits.sees_bytes
+        return Writer(self.partial.file, start, end, self._stat, [algorithm] if algorithm and summed else [])
+
+    async def _get(self, lease: Lease, writer: Writer) -> None:
+        await self._job.attempt(lease, Transport.get, writer, self._job.url, self._ranged)
+
+    async def _verify(self, stat: Stat, look_again: bool) -> None:
+        self.verified = () if stat.size is None else ("size",)
+        if self._verifier:
+            await self._verifier.check(self.spans.size, self.spans.whole_sum())
+            self.verified += (self._verifier.algorithm,)
+        elif stat.version and (not look_again or await self._is_unchanged(stat)) and not self._is_young(stat):
+            self.verified += ("version",)
+
+    async def _is_unchanged(self, stat: Stat) -> bool:
+        """A change in place shows in no answer that had begun before it. False if the server will not say."""
+        try:
+            now = await self._job.call(Transport.stat, self._job.url, False)
+        except TransferError as error:
+            if error.passing:
+                raise
+            return False  # a URL that works once, say
+        if not now.same_as(stat):
+            raise changed()
+        return True
+
+    async def _publish(self, stat: Stat) -> None:
+        if self._flush:
+            await in_thread(self.partial.publish, stat, True)
+            self._job.coordinator.unflushed.add(os.path.dirname(self._path))
+        else:
+            self.partial.publish(stat, False)

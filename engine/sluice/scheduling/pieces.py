@@ -1,0 +1,159 @@
+"""Moves one file's pieces over as many streams as its host gives, in either direction."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from sluice.errors import Kind, TransferError
+from sluice.scheduling.job import Job
+from sluice.scheduling.spans import Spans
+from sluice.scheduling.splitting import Relief, Running, piece_size, plan_relief
+from sluice.scheduling.streams import Lease
+from sluice.storage.pieces import Piece
+from sluice.tasks import Tasks
+
+P = TypeVar("P", bound=Piece)
+
+_LOOK_AGAIN_SECONDS = 0.05
+_ENDS_ALL_PIECES = (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE)
+
+
+class Pieces(Generic[P]):
+    def __init__(
+        self,
+        job: Job,
+        spans: Spans,
+        make: Callable[[int, int], P],
+        send: Callable[[Lease, P], Awaitable[object]],
+    ) -> None:
+        self.joinable = True  # whether what one attempt moved may be joined to what another does
+        self.failed = False
+        self._job = job
+        self._spans = spans
+        self._make = make
+        self._send = send
+        self._leases: dict[Piece, Lease] = {}
+        self._recovering = 0
+        self._changed: asyncio.Event | None = None
+        self._free_rate = 0.0
+        self._moved_at_last_split = -1
+
+    def begin(self, lease: Lease, piece: P) -> Awaitable[None]:
+        """Claim the piece's span now. The result must be awaited."""
+        self._spans.running.append(piece)
+        self._leases[piece] = lease
+        return self._move(lease, piece)
+
+    async def _move(self, lease: Lease, piece: P) -> None:
+        failure = None
+        try:
+            await self._send(lease, piece)
+        except TransferError as error:
+            if not self.joinable or error.kind in _ENDS_ALL_PIECES:
+                raise
+            failure = error
+        finally:
+            del self._leases[piece]
+            self._spans.finish(piece)
+            if self._changed:
+                self._changed.set()
+        if piece.position > piece.start and self.joinable:
+            self._job.progressed()
+            self._free_rate = (piece.position - piece.start) / max(time.monotonic() - lease.began, 1e-6)
+        if failure:
+            self.failed = True
+            self._recovering += 1
+            try:
+                await self._job.recover(failure, lease.began)
+            finally:
+                self._recovering -= 1
+
+    async def wait_for_those_running(self) -> None:
+        self._changed = asyncio.Event()
+        if self._leases:
+            await self._changed.wait()
+
+    async def move_the_rest(self) -> None:
+        """Returns once every byte is in place. Each retry starts at the first byte that is not."""
+        self._changed = changed = asyncio.Event()
+        async with Tasks() as tasks:
+            while not self._spans.complete:
+                changed.clear()
+                if not self._recovering and await self._hand_out(tasks):
+                    continue
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                        await changed.wait()
+
+    async def _hand_out(self, tasks: Tasks) -> bool:
+        lease = await self._lease()
+        if not lease:
+            return False
+        started = asyncio.get_running_loop().create_future()
+        try:
+            if not self._spans.first_gap():
+                await self._relieve(lease)
+            if self._recovering or not (gap := self._spans.first_gap()):
+                return False
+            piece = self._make(gap[0], self._end_within(gap, lease))
+            tasks.start(self._run(started, lease, piece))
+            await asyncio.shield(started)
+            return True
+        finally:
+            if not started.done():
+                started.cancel()
+                self._job.host.streams.release(lease)
+
+    async def _run(self, started: asyncio.Future[None], lease: Lease, piece: P) -> None:
+        """A task that is cancelled before it starts runs no code, so the lease changes hands only here."""
+        if not started.done():
+            started.set_result(None)
+            await self.begin(lease, piece)
+
+    async def _lease(self) -> Lease | None:
+        streams = self._job.host.streams
+        if self._spans.first_gap():
+            return await streams.bulk(self._job.order)
+        if not (relief := self._plan_relief(self._free_rate)):
+            return None
+        worth_connecting = relief.seconds > 0.2 + 30 * self._job.host.tuner.round_trip
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                return await streams.bulk(self._job.order, spare=True, warm_only=not worth_connecting)
+        return None
+
+    def _plan_relief(self, free_rate: float) -> Relief | None:
+        # If nothing has moved since the last split, another would only keep the stall from being noticed.
+        if self._spans.moved == self._moved_at_last_split:
+            return None
+        now = time.monotonic()
+        running = [
+            Running(
+                piece.end - max(piece.position, piece.reserved),
+                piece.position - piece.start,
+                now - lease.began,
+            )
+            for piece, lease in self._leases.items()
+        ]
+        return plan_relief(running, free_rate, self._job.host.tuner.round_trip)
+
+    async def _relieve(self, free: Lease) -> None:
+        if relief := self._plan_relief(free.stream.rate or self._free_rate):
+            piece, lease = [*self._leases.items()][relief.slow]
+            self._moved_at_last_split = self._spans.moved
+            if not relief.keep:
+                self._job.host.streams.retire(lease.stream)
+            await lease.stream.worker.shorten(piece, max(piece.position, piece.reserved) + relief.keep)
+
+    def _end_within(self, gap: tuple[int, int], lease: Lease) -> int:
+        host, spans = self._job.host, self._spans
+        size = host.settings.limits.piece_size or piece_size(
+            spans.size - spans.moved,
+            min(host.tuner.bulk, host.tuner.total),
+            lease.stream.rate,
+            host.tuner.round_trip,
+        )
+        start, end = gap
+        return end if end - start < size * 5 // 4 else start + size

@@ -1,0 +1,54 @@
+"""The batch's running totals, and the events that tell a listener of them."""
+
+from sluice.errors import TransferError
+from sluice.events import FileDone, FileProgress, Listener, Progress, Retrying
+from sluice.scheduling.spans import Spans
+from sluice.urls import Url
+
+_REPORT_SECONDS = 0.2
+_RATE_SECONDS = 0.1
+
+
+class Tally:
+    def __init__(self, listener: Listener | None) -> None:
+        self.files_total = self.bytes_total = self.files_done = self.bytes_done = 0
+        self.active: dict[Spans, str] = {}  # large files under way, with their local paths
+        self.seconds_left = 0.0
+        self._listener = listener
+        self._reported = 0.0
+        self._sample = (0.0, 0, 0)
+
+    def file_done(self, url: Url, path: str, size: int) -> None:
+        self.files_done += 1
+        self.bytes_done += size
+        if self._listener:
+            self._listener(FileDone(repr(url), path, size))
+
+    def retrying(self, url: str, error: TransferError, delay: float) -> None:
+        if self._listener:
+            self._listener(Retrying(url, error, delay))
+
+    def tick(self, now: float) -> None:
+        then, files, done = self._sample
+        if now - then >= _RATE_SECONDS:
+            progress = self._progress()
+            self._sample = now, progress.files_done, progress.bytes_done
+            pairs = (
+                (progress.files_total - progress.files_done, progress.files_done - files),
+                (progress.bytes_total - progress.bytes_done, progress.bytes_done - done),
+            )
+            self.seconds_left = max(
+                (left * (now - then) / gain for left, gain in pairs if gain > 0), default=0.0
+            )
+        if now - self._reported >= _REPORT_SECONDS:
+            self._reported = now
+            self.report()
+
+    def report(self) -> None:
+        if self._listener:
+            self._listener(self._progress())
+
+    def _progress(self) -> Progress:
+        active = tuple(FileProgress(path, spans.moved, spans.size) for spans, path in self.active.items())
+        done = self.bytes_done + sum(file.done for file in active)
+        return Progress(done, max(self.bytes_total, done), self.files_done, self.files_total, active)

@@ -1,0 +1,96 @@
+"""Digest algorithms, and how sums of neighbouring pieces join."""
+
+import os
+import re
+from collections.abc import Callable
+
+from sluice.errors import Kind, TransferError
+
+# Bytes in each digest, in order of preference: the first two join from pieces, with no second read.
+DIGEST_SIZES = {"crc32c": 4, "adler32": 4, "sha256": 32, "sha512": 64, "md5": 16}
+EMPTY_SUMS = {"crc32c": 0, "adler32": 1}
+
+Digest = tuple[str, str]  # the algorithm, and the value in hex
+Data = bytes | memoryview
+
+_ADLER_BASE = 65521
+_CRC32C_POLYNOMIAL = 0x82F63B78
+_READ_SIZE = 1024 * 1024
+
+
+def parse_checksum(text: str) -> Digest:
+    """Read a checksum that a user pinned, such as "sha256:9f86…"."""
+    name, _, value = text.lower().replace("=", ":").partition(":")
+    name, value = name.strip().replace("-", ""), value.strip()
+    if name not in DIGEST_SIZES:
+        known = ", ".join(DIGEST_SIZES)
+        raise TransferError(Kind.INVALID, f"the checksum {text!r} should be NAME:HEX, with one of {known}")
+    digits = 2 * DIGEST_SIZES[name]
+    if name in EMPTY_SUMS and value:
+        value = value.zfill(digits)
+    if not re.fullmatch(f"[0-9a-f]{{{digits}}}", value):
+        raise TransferError(Kind.INVALID, f"the checksum {text!r} should have {digits} hexadecimal digits")
+    return name, value
+
+
+def summer(algorithm: str) -> Callable[[Data, int], int]:
+    """The function that carries a running sum over more data."""
+    if algorithm == "crc32c":
+        import crc32c
+
+        return crc32c.crc32c
+    from zlib_ng import zlib_ng
+
+    return zlib_ng.adler32
+
+
+def join_sums(algorithm: str, first: int, second: int, second_length: int) -> int:
+    """The sum of two pieces laid end to end."""
+    if algorithm == "adler32":
+        low = (first & 0xFFFF) + (second & 0xFFFF) - 1
+        high = (first >> 16) + (second >> 16) + second_length * ((first & 0xFFFF) - 1)
+        return (high % _ADLER_BASE) << 16 | low % _ADLER_BASE
+    # Appending n bytes multiplies a CRC by x^(8n); square and multiply finds that power.
+    power = 1 << 23  # x^8, with the bits reflected
+    while second_length:
+        if second_length & 1:
+            first = _multiply(first, power)
+        power = _multiply(power, power)
+        second_length >>= 1
+    return first ^ second
+
+
+def _multiply(left: int, right: int) -> int:
+    product = 0
+    for bit in range(31, -1, -1):
+        if left >> bit & 1:
+            product ^= right
+        right = right >> 1 ^ (_CRC32C_POLYNOMIAL if right & 1 else 0)
+    return product
+
+
+class FileHash:
+    """Hashes a file from its start, as far as it has been told to."""
+
+    def __init__(self, algorithm: str, fd: int) -> None:
+        import hashlib
+
+        self.position = 0
+        self._algorithm = algorithm
+        self._fd = fd
+        self._sum = EMPTY_SUMS.get(algorithm, 0)
+        self._hash = None if algorithm in EMPTY_SUMS else hashlib.new(algorithm, usedforsecurity=False)
+
+    def advance(self, end: int) -> None:
+        while self.position < end:
+            data = os.pread(self._fd, min(_READ_SIZE, end - self.position), self.position)
+            if not data:
+                raise TransferError(Kind.CHANGED, "the file shrank while it was hashed", passing=True)
+            if self._hash:
+                self._hash.update(data)
+            else:
+                self._sum = summer(self._algorithm)(data, self._sum)
+            self.position += len(data)
+
+    def hexdigest(self) -> str:
+        return self._hash.hexdigest() if self._hash else f"{self._sum:08x}"

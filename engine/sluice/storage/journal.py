@@ -1,0 +1,97 @@
+"""The resume journal: which spans of a partial file have reached the disk. docs/formats.md describes it."""
+
+import contextlib
+import os
+import zlib
+from typing import NamedTuple
+
+from sluice.metadata import Stat
+from sluice.storage.partial import open_locked
+
+FORMAT = 1
+_MAX_BYTES = 4 * 1024 * 1024
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    sum: int | None = None
+
+
+class Record(NamedTuple):
+    source: str  # see `source_key`
+    partial: str  # which partial file: a local one's inode, or a remote one's name
+    algorithm: str | None  # of the spans' sums
+    spans: list[Span]
+
+
+def fingerprint(*parts: object) -> str:
+    """A hash, so that no URL or token is stored."""
+    import hashlib
+
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def source_key(identity: str, stat: Stat) -> str:
+    """Equal only for the same version of the same file."""
+    return fingerprint(identity, stat.size, stat.version, stat.digests[:1])
+
+
+def upload_journal_path(source: str, destination: str) -> str:
+    """An upload's source directory may be read-only, so its journal lives with the user's state."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return f"{state}/sluice/uploads/{fingerprint(source, destination)}.journal"
+
+
+class Journal:
+    """Held locked while open. A record is one line with a checksum, so that a torn one reads as none."""
+
+    def __init__(self, path: str, fd: int) -> None:
+        self._path = path
+        self._fd = fd
+
+    @classmethod
+    def open(cls, path: str | None) -> "Journal | None":
+        """None where a journal cannot be had: that costs only the resume."""
+        if not path or not os.path.isabs(path):
+            return None
+        try:
+            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            opened = open_locked(path, 0o600)
+        except OSError:
+            return None
+        return cls(path, opened[0]) if opened else None
+
+    def load(self) -> Record | None:
+        import json
+
+        checksum, _, text = os.pread(self._fd, _MAX_BYTES, 0).partition(b"\n")[0].partition(b" ")
+        if checksum != b"%08x" % zlib.crc32(text) or not text:
+            return None
+        fields = json.loads(text)
+        if fields["format"] != FORMAT:
+            return None
+        spans = [Span(*span) for span in fields["spans"]]
+        return Record(fields["source"], fields["partial"], fields["algorithm"], spans)
+
+    def save(self, record: Record) -> None:
+        """The spans must be on disk already. Losing this write loses only progress, so it is not flushed."""
+        import json
+
+        text = json.dumps({"format": FORMAT, **record._asdict()}).encode()
+        line = b"%08x %s\n" % (zlib.crc32(text), text)
+        with contextlib.suppress(OSError):
+            os.pwrite(self._fd, line, 0)
+            os.ftruncate(self._fd, len(line))
+
+    def clear(self) -> None:
+        """Flushed, because the partial file is about to stop matching the record."""
+        if os.fstat(self._fd).st_size:
+            os.ftruncate(self._fd, 0)
+            os.fsync(self._fd)
+
+    def close(self, keep: bool) -> None:
+        if not keep:
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)
+        os.close(self._fd)

@@ -1,0 +1,96 @@
+"""Structured concurrency with plain errors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Tasks:
+    """A task group that fails with the first error itself, and never swallows a cancellation.
+
+    asyncio's own group does both wrongly for us before Python 3.13: when a child fails while the
+    group is being cancelled, or while it is exiting, the parent's count of cancellations goes astray.
+    """
+
+    __slots__ = ("_error", "_helpers", "_interrupted", "_parent", "_running")
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._helpers: set[asyncio.Task[Any]] = set()
+        self._error: BaseException | None = None
+        self._parent: asyncio.Task[Any] | None = None
+        self._interrupted = False
+
+    async def __aenter__(self) -> "Tasks":
+        self._parent = asyncio.current_task()
+        return self
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """The group waits for `work` before it ends."""
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        if self._error:
+            task.cancel()
+        return task
+
+    def start_helper(self, work: Coroutine[Any, Any, object]) -> None:
+        """`work` is cancelled once everything else has ended."""
+        self._helpers.add(self.start(work))
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()) and self._fail(error) and self._parent:
+            self._interrupted = True
+            self._parent.cancel()
+
+    def _fail(self, error: BaseException) -> bool:
+        if self._error:
+            return False
+        self._error = error
+        for task in self._running:
+            task.cancel()
+        return True
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        parent, self._parent = self._parent, None
+        cancelled = error if isinstance(error, asyncio.CancelledError) else None
+        if self._interrupted and parent and parent.uncancel() == 0:
+            cancelled = None
+        if error:
+            self._fail(error)
+        while self._running:
+            awaited = self._running - self._helpers
+            if not awaited and not self._error:
+                for helper in self._running:
+                    helper.cancel()
+            try:
+                await asyncio.wait(awaited or self._running)
+            except asyncio.CancelledError as cancellation:
+                cancelled = cancellation
+                self._fail(cancellation)
+        if failure := cancelled or self._error:
+            raise failure
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """Let `work` finish even if the caller is cancelled, so that what it uses can then be closed safely."""
+    future = asyncio.ensure_future(work)
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as cancellation:
+            cancelled = cancellation
+    if cancelled:
+        if not future.cancelled():
+            future.exception()
+        raise cancelled
+    return future.result()
+
+
+async def in_thread(function: Callable[..., T], *args: object) -> T:
+    """Run a blocking call. It has ended by the time this raises, so its descriptors may be closed."""
+    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, function, *args))

@@ -1,0 +1,136 @@
+"""Bodies on their way from a socket to a file, and back."""
+
+import asyncio
+import threading
+from typing import Any
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+
+from sluice.network.link import Link
+from sluice.storage.pieces import Reader, Writer
+
+_BUFFER_BYTES = 1024 * 1024
+_WORTH_DIVERTING = 128 * 1024
+_SEND_BYTES = 256 * 1024
+
+
+class _Scratch(threading.local):
+    """A read is written out before the next begins, so one buffer serves all of a loop's streams."""
+
+    def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(_BUFFER_BYTES))
+
+
+_scratch = _Scratch()
+
+
+async def receive(response: aiohttp.ClientResponse, writer: Writer, link: Link) -> None:
+    """Write the body until it or the piece ends."""
+    content = response.content
+    unread = response.content_length or 0
+    while writer.remaining:
+        data = content.read_nowait(link.quantum)
+        if not data and unread > _WORTH_DIVERTING and not link.pacer and not content.at_eof():
+            await _divert(response, writer, link, unread)
+            return
+        if not (data := data or await content.read(link.quantum)):
+            return
+        unread -= len(data)
+        writer.write(data)
+        await link.pace(len(data))
+
+
+async def _divert(response: aiohttp.ClientResponse, writer: Writer, link: Link, unread: int) -> None:
+    """Take the rest of a body straight from the socket: aiohttp's parser and queue would copy it twice.
+
+    aiohttp must hold none of the body at this point.
+    """
+    transport = response.connection and response.connection.transport
+    if not transport:
+        raise ConnectionResetError
+    parser = transport.get_protocol()
+    diversion = _Diversion(parser, writer, link, unread)
+    transport.set_protocol(diversion)
+    try:
+        await diversion.ended
+    finally:
+        diversion.ended.cancel()
+        if diversion.unread:
+            transport.abort()
+        if not diversion.lost:
+            transport.set_protocol(parser)
+    if not diversion.unread:
+        response.content.feed_eof()  # this hands the connection back for the next request
+
+
+class _Diversion(asyncio.BufferedProtocol):
+    def __init__(self, parser: asyncio.BaseProtocol, writer: Writer, link: Link, unread: int) -> None:
+        self.unread = unread
+        self.lost = False
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._parser = parser
+        self._writer = writer
+        self._link = link
+        self._buffer = _scratch.buffer
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.unread -= nbytes
+        if self.ended.done():
+            return
+        self._link.pulse += 1
+        try:
+            self._writer.write(self._buffer[: nbytes + min(self.unread, 0)])
+        except Exception as error:
+            self.ended.set_exception(error)
+            return
+        if self.unread <= 0 or not self._writer.remaining:
+            self.ended.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.lost = True
+        self._parser.connection_lost(exc)
+        if not self.ended.done():
+            self.ended.set_exception(exc or ConnectionResetError())
+
+
+class FileBody(aiohttp.Payload):
+    """A PUT's body, with its length known. Each sending starts from the first byte."""
+
+    def __init__(self, reader: Reader, link: Link) -> None:
+        super().__init__(reader, content_type="application/octet-stream")
+        self._size = reader.end - reader.start
+        self._reader = reader
+        self._link = link
+        self._sending: asyncio.Task[Any] | None = None
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self.stop()
+        self._sending = asyncio.current_task()
+        reader, link = self._reader, self._link
+        reader.rewind()
+        link.allow_for(0)
+        try:
+            while reader.unread:
+                size = min(reader.unread, link.quantum, _SEND_BYTES)
+                await link.pace(size)
+                await writer.write(reader.read(size))
+                reader.position = reader.reserved
+                if reader.unread and not reader.position % (16 * _SEND_BYTES):
+                    await asyncio.sleep(0)  # a socket that never fills would keep the loop to itself
+            link.allow_for(reader.end)
+        finally:
+            if self._sending is asyncio.current_task():
+                self._sending = None
+
+    def stop(self) -> None:
+        """A server may answer before it has the whole body."""
+        if self._sending:
+            self._sending.cancel()
+            self._sending = None
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a file's bytes are not text")

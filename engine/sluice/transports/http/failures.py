@@ -1,0 +1,109 @@
+"""HTTP statuses and aiohttp's exceptions in plain words. Its own texts hold tokens, so none is used."""
+
+import os
+import ssl
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from sluice.errors import Kind, TransferError
+from sluice.network.proxies import Proxy
+
+NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+_BUSY = (Kind.BUSY, "the server is too busy", True)
+_MISSING = (Kind.NOT_FOUND, "the server has no such file; check the URL", False)
+_NOT_OFFERED = (Kind.UNSUPPORTED, "the server does not allow {method} here", False)
+_STATUSES = {
+    401: (Kind.AUTHENTICATION, "the server wants credentials, or refused ours; check the token", False),
+    403: (Kind.FORBIDDEN, "the server denies access; check the permissions, token or signature", False),
+    404: _MISSING,
+    405: _NOT_OFFERED,
+    407: (Kind.AUTHENTICATION, "the proxy wants a login, or refused ours", False),
+    408: (Kind.TRANSFER, "the server timed out", True),
+    409: (Kind.TRANSFER, "a directory is missing on the server, or stands where the file should", False),
+    410: _MISSING,
+    413: (Kind.TRANSFER, "the file is larger than the server accepts", False),
+    423: (Kind.TRANSFER, "the file is locked on the server", True),
+    429: _BUSY,
+    501: _NOT_OFFERED,
+    503: _BUSY,
+    507: (Kind.NO_SPACE, "the server's disk or quota is full", True),
+}
+
+
+def http_date(text: str | None) -> float | None:
+    parts = parsedate_tz(text) if text else None
+    try:
+        return mktime_tz(parts) if parts else None
+    except (OverflowError, ValueError):
+        return None
+
+
+def status_error(response: aiohttp.ClientResponse, proxy: Proxy | None) -> TransferError:
+    status = response.status
+    other = (Kind.TRANSFER, "the server failed", True)
+    if status < 500:
+        other = (Kind.TRANSFER, "the server gave an unexpected answer to {method}", False)
+    kind, cause, passing = _STATUSES.get(status, other)
+    host = response.url.host
+    message = f"{cause.format(method=response.method)} (HTTP {status} from {host}{_through(proxy)})"
+    wait = _retry_after(response.headers.get("Retry-After", "").strip())
+    return TransferError(kind, message, passing=passing, retry_after=wait, code=status, server=host)
+
+
+def _retry_after(text: str) -> float | None:
+    if text.isascii() and text.isdigit():
+        return float(text)
+    date = http_date(text)
+    return max(date - time.time(), 0.0) if date else None
+
+
+def network_error(error: BaseException, host: str, proxy: Proxy | None) -> TransferError:
+    causes = []
+    link: BaseException | None = error
+    while link and link not in causes:
+        causes.append(link)
+        link = link.__cause__
+    for cause in causes:
+        if isinstance(cause, TransferError):  # raised by the body that we send
+            return cause
+        if isinstance(cause, ssl.SSLError) and (refusal := _tls_refusal(cause, host)):
+            return refusal
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        kind = Kind.AUTHENTICATION if error.status == 407 else Kind.CONTACT
+        message = f"the proxy {proxy and proxy.url} would not connect to {host} (HTTP {error.status})"
+        return TransferError(kind, message, passing=error.status >= 500, code=error.status, server=host)
+    code = next((cause.errno for cause in causes if isinstance(cause, OSError) and cause.errno), 0)
+    if isinstance(error, aiohttp.ClientResponseError):
+        what = "gave an answer that is not HTTP, or whose headers are too long"
+    elif code and not any(isinstance(cause, ssl.SSLError) for cause in causes):
+        what = f"broke the connection ({os.strerror(code)})"
+    else:
+        what = "closed the connection too early"
+    return TransferError(
+        Kind.CONTACT, f"{host} {what}{_through(proxy)}", passing=True, code=code, server=host
+    )
+
+
+def _tls_refusal(error: ssl.SSLError, host: str) -> TransferError | None:
+    reason = str(getattr(error, "reason", "")).lower().replace("_", " ")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        message = (
+            f"the certificate of {host} is not trusted ({error.verify_message}); "
+            "name its authority in tls.ca_file or X509_CERT_DIR"
+        )
+        return TransferError(Kind.IDENTITY, message, server=host)
+    if "certificate" in reason or "unknown ca" in reason:
+        message = f"{host} wants a client certificate, or refused ours ({reason}); check X509_USER_PROXY"
+        return TransferError(Kind.AUTHENTICATION, message, server=host)
+    if "version" in reason or "handshake failure" in reason:
+        message = f"no TLS agreement with {host} ({reason}); check the scheme and the port"
+        return TransferError(Kind.IDENTITY, message, server=host)
+    return None
+
+
+def _through(proxy: Proxy | None) -> str:
+    return f", through the proxy {proxy.url}" if proxy else ""

@@ -1,0 +1,167 @@
+"""`http` and `https`: ranged GETs, and one PUT to the final name."""
+
+import contextlib
+
+import aiohttp
+
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.network.link import Link
+from sluice.storage.pieces import Reader, Writer, changed
+from sluice.transports import MIB
+from sluice.transports.contract import Finish, Transport
+from sluice.transports.http.bodies import FileBody, receive
+from sluice.transports.http.client import Client
+from sluice.transports.http.failures import NETWORK_ERRORS, network_error, status_error
+from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
+from sluice.urls import Url
+
+_LARGE_BODY = 8 * MIB  # worth a round trip to avoid sending it twice
+_MAYBE_NO_PARENT = (404, 409, 500)  # nginx answers 500
+_MAYBE_NO_DIGESTS = (400, 403, 405, 501)  # XRootD refuses outright if it has no checksums set up
+
+
+class HttpTransport(Transport):
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self.client = Client(link)
+        self._wants_digests = True
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def stat(self, url: Url, digests: bool = True) -> Stat:
+        """By a GET of one byte, since a signed URL refuses HEAD."""
+        async with await self._read(url, "bytes=0-0", digests) as response:
+            if await self.is_directory(url, response):
+                return Stat("directory")
+            self.require(response, 200, 206)
+            stat, _, length = describe(response)
+            if length == 1:
+                with contextlib.suppress(*NETWORK_ERRORS):
+                    await response.read()  # so that the connection can be used again
+            return stat
+
+    async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
+        first = writer.expected is None
+        asked = writer.remaining
+        span = f"bytes={writer.position}-{writer.end - 1}" if ranged else None
+        async with await self._read(url, span, first and writer.wants_digests) as response:
+            if first and await self.is_directory(url, response):
+                writer.begin(Stat("directory"))
+                return
+            self.require(response, 200, 206)
+            stat, start, length = describe(response)
+            _check_span(writer, stat, start, length, asked if ranged else None)
+            writer.begin(stat if ranged else stat._replace(ranges=False))
+            try:
+                await receive(response, writer, self.link)
+            except NETWORK_ERRORS as error:
+                raise network_error(error, response.url.host or "", self.client.proxy) from None
+            if length is None:
+                writer.end = writer.position
+            elif writer.position > start + length or writer.position == start < writer.end:
+                raise bad_range("its length does not match its range")
+
+    async def is_directory(self, url: Url, response: aiohttp.ClientResponse) -> bool:
+        return False
+
+    async def _read(self, url: Url, span: str | None, digests: bool) -> aiohttp.ClientResponse:
+        response = await self._ask("GET", url, {"Range": span} if span else {}, digests)
+        if response.status == 416 and span:
+            response.release()
+            if not span.startswith("bytes=0-"):
+                raise changed()
+            response = await self._ask("GET", url, {}, digests)  # an empty file has no first byte
+        return response
+
+    async def _ask(
+        self, method: str, url: Url, headers: dict[str, str], digests: bool
+    ) -> aiohttp.ClientResponse:
+        if not (digests and self._wants_digests):
+            return await self.client.send(method, url, headers)
+        response = await self.client.send(method, url, headers | WANT_DIGESTS)
+        if response.status in _MAYBE_NO_DIGESTS:
+            response.release()
+            response = await self.client.send(method, url, headers)
+            self._wants_digests = not response.ok
+        return response
+
+    async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
+        body = FileBody(reader, self.link)
+        headers = {"Expect": "100-continue"} if reader.end >= _LARGE_BODY else {}
+        response = await self._put(url, headers, body)
+        if response.status == 417:
+            response = await self._put(url, {}, body)
+        if response.status in _MAYBE_NO_PARENT and await self._makes_parent(url):
+            response = await self._put(url, headers, body)
+        self.require(response, 200, 201, 202, 204)
+        if reader.unread:
+            raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
+        reader.position = reader.end
+        return await self._stored(url)
+
+    async def _put(self, url: Url, headers: dict[str, str], body: FileBody) -> aiohttp.ClientResponse:
+        try:
+            return await self.command("PUT", url, headers, body)
+        finally:
+            body.stop()
+
+    async def _makes_parent(self, url: Url) -> bool:
+        with contextlib.suppress(TransferError):
+            await self.make_directory(url.parent)
+            return True
+        return False
+
+    async def _stored(self, url: Url) -> Stat | None:
+        async with await self._ask("HEAD", url, {}, digests=True) as response:
+            if response.status in (404, 410):
+                message = "the server accepted the file, but does not have it"
+                raise TransferError(Kind.CORRUPT, message, passing=True, code=response.status)
+            if response.status in (*range(400, 429), 501):  # a signed URL or a token may allow only the PUT
+                return None
+            self.require(response, 200, 204)
+            return describe(response)[0] if response.status == 200 else None
+
+    async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
+        """A plain HTTP server may have no directories at all. If it needs one, the PUT will say so."""
+        try:
+            return await self.make_collection(url)
+        except TransferError as error:
+            if error.passing or error.kind in (Kind.IDENTITY, Kind.RESOLUTION, Kind.AUTHENTICATION):
+                raise
+            return False
+
+    async def make_collection(self, url: Url) -> bool:
+        if url.path == "/":
+            return False
+        collection = url.child("")  # nginx insists on the final slash
+        response = await self.command("MKCOL", collection)
+        if response.status in (404, 409):
+            await self.make_directory(url.parent)
+            response = await self.command("MKCOL", collection)
+        if response.status in (405, 409, 423):  # servers' ways to say that it exists
+            return False
+        self.require(response, 200, 201, 204)
+        return response.status == 201
+
+    async def command(
+        self, method: str, url: Url, headers: dict[str, str] | None = None, body: object = None
+    ) -> aiohttp.ClientResponse:
+        """A request of whose answer only the status matters."""
+        response = await self.client.send(method, url, headers or {}, body)
+        response.release()
+        return response
+
+    def require(self, response: aiohttp.ClientResponse, *statuses: int) -> None:
+        if response.status not in statuses:
+            raise status_error(response, self.client.proxy)
+
+
+def _check_span(writer: Writer, stat: Stat, start: int, length: int | None, asked: int | None) -> None:
+    if start != writer.position:
+        raise bad_range(f"from {start}, not {writer.position}")
+    if asked is None and length != stat.size:
+        raise bad_range("a part, when the whole was asked for")
+    if not stat.ranges and length == asked:
+        raise bad_range("what may be only a part, marked as the whole")

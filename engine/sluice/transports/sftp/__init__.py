@@ -1,0 +1,1 @@
+"""SFTP, on asyncssh's connections."""

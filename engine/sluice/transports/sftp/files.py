@@ -1,0 +1,121 @@
+"""Reading and writing one open file, with a window of requests in flight."""
+
+import struct
+from collections import deque
+
+from sluice.errors import Kind, TransferError
+from sluice.network.link import Link
+from sluice.storage.pieces import Reader, Writer, changed
+from sluice.transports import MIB
+from sluice.transports.sftp import wire
+from sluice.transports.sftp.session import Pending, Session, status_of
+from sluice.transports.sftp.wire import Reply
+
+_SPAN = struct.Struct(">QI")
+_SMALLEST_WINDOW, _LARGEST_WINDOW = 2 * MIB, 16 * MIB
+_WINDOW_RATE = 150e6  # bytes a second that the window should carry, if TCP's own buffers do
+
+
+def window(link: Link) -> int:
+    automatic = min(max(int(link.round_trip * _WINDOW_RATE), _SMALLEST_WINDOW), _LARGEST_WINDOW)
+    return link.route.settings.ssh.window or automatic
+
+
+class Reads:
+    """Replies are taken in the order asked, so that the bytes written are always one run."""
+
+    def __init__(self, session: Session, link: Link, handle: bytes, writer: Writer) -> None:
+        self._session = session
+        self._link = link
+        self._handle = handle
+        self._writer = writer
+        self._asked = writer.position
+        self._flight: deque[tuple[int, Pending]] = deque()
+
+    def ask(self) -> None:
+        size = self._next_size()
+        self._flight.append(self._request(self._asked, size))
+        self._asked += size
+
+    def _next_size(self) -> int:
+        return min(self._session.read_size, self._link.quantum, self._writer.end - self._asked)
+
+    def _request(self, offset: int, size: int) -> tuple[int, Pending]:
+        return size, self._session.send(wire.READ, self._handle + _SPAN.pack(offset, size))
+
+    async def finish(self) -> bool:
+        """Returns whether any request had to be sent."""
+        writer, link, flight = self._writer, self._link, self._flight
+        limit, asked_more = window(link), False
+        while writer.remaining:
+            arrived = flight and flight[0][1].done()
+            if (
+                self._asked < writer.end
+                and self._asked - writer.position < limit
+                and not (arrived and link.pacer)
+            ):
+                await link.pace(self._next_size())
+                if self._asked < writer.end:
+                    self.ask()
+                asked_more = True
+                continue
+            size, pending = flight.popleft()
+            got = self._write(await pending, size)
+            if got < size and writer.remaining:  # a server may give less than asked, anywhere in the file
+                flight.appendleft(self._request(writer.position, size - got))
+                asked_more = True
+        return asked_more
+
+    def _write(self, reply: Reply, asked: int) -> int:
+        if status_of(reply) == wire.EOF:
+            raise changed()
+        if reply.kind != wire.DATA:
+            raise self._session.error(reply)
+        size = sum(map(len, reply.chunks))
+        if not 0 < size <= asked:
+            raise TransferError(
+                Kind.TRANSFER, "the server sent other bytes than were asked for", passing=True
+            )
+        self._writer.write(*reply.chunks)
+        return size
+
+
+class Writes:
+    def __init__(self, session: Session, link: Link, handle: bytes, reader: Reader) -> None:
+        self._session = session
+        self._link = link
+        self._handle = handle
+        self._reader = reader
+        self._flight: deque[tuple[int, Pending]] = deque()
+
+    async def send_all(self) -> None:
+        """The last window is left in flight, so that a flush and a close can follow it at once."""
+        reader, link, flight = self._reader, self._link, self._flight
+        block, limit = await self._session.write_size(), window(link)
+        while reader.unread:
+            while flight and (flight[0][1].done() or reader.reserved - reader.position >= limit):
+                await self._confirm()
+            size = min(block, link.quantum, reader.unread)
+            await link.pace(size)
+            await self._session.wire.drain()
+            offset = reader.reserved
+            if data := reader.read(size):
+                span = self._handle + _SPAN.pack(offset, len(data))
+                flight.append((len(data), self._session.send(wire.WRITE, span, data)))
+
+    async def confirm_all(self) -> None:
+        while self._flight:
+            await self._confirm()
+
+    async def _confirm(self) -> None:
+        size, pending = self._flight.popleft()
+        stored(self._session, await pending)
+        self._reader.position += size
+
+
+def stored(session: Session, reply: Reply) -> None:
+    """SFTP version 3 has no code for a full disk: a write, flush or close just fails."""
+    if status_of(reply) == wire.FAILURE:
+        message = "the server could not store the data; its disk or quota is probably full"
+        raise TransferError(Kind.NO_SPACE, message, passing=True, code=wire.FAILURE)
+    session.expect(reply, wire.STATUS)

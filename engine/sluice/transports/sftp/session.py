@@ -1,0 +1,105 @@
+"""An open SFTP channel: what the server offers, and its replies put in plain words."""
+
+import asyncio
+import os
+
+import asyncssh
+
+from sluice.errors import Kind, TransferError
+from sluice.network.link import Link
+from sluice.network.ssh import SshConnection, lost
+from sluice.transports.sftp import wire
+from sluice.transports.sftp.wire import Fields, Reply, Wire, string
+from sluice.urls import Url
+
+Pending = asyncio.Future[Reply]
+
+_SAFE_BLOCK = 32768  # every server takes this
+_OPENSSH_BLOCK = 261120
+_CHANNEL_WINDOW = 1 << 30  # we ask for all that arrives, so the requests in flight are the real window
+_STATUSES = {
+    wire.NO_SUCH_FILE: (Kind.NOT_FOUND, "the server has no such file or directory; check the path"),
+    wire.PERMISSION_DENIED: (Kind.FORBIDDEN, "the server denies permission; check the file's owner and mode"),
+    wire.NOT_OFFERED: (Kind.UNSUPPORTED, "the server does not offer this SFTP request"),
+}
+
+
+def remote_path(url: Url) -> bytes:
+    """`/~/` is the home directory, where a session starts."""
+    path = os.fsencode(url.file_path)
+    if path == b"/~" or path.startswith(b"/~/"):
+        return b"." + path[2:]
+    return path
+
+
+def no_sftp() -> TransferError:
+    message = "the server offers no SFTP with this key; if the key is restricted to rsync, use rsyncssh://"
+    return TransferError(Kind.UNSUPPORTED, message)
+
+
+class Session:
+    def __init__(self, channel: Wire, extensions: set[bytes]) -> None:
+        self.wire = channel
+        self.send = channel.send
+        self.extensions = extensions
+        self._limits = self.extended(b"limits@openssh.com")
+        # Asking for too much only gives a short read, so reads need not wait to learn the limits.
+        self.read_size = _OPENSSH_BLOCK if self._limits else _SAFE_BLOCK
+
+    @classmethod
+    async def open(cls, connection: SshConnection, link: Link) -> "Session":
+        ssh = await connection.get()
+        channel = Wire(link)
+        try:
+            await ssh.create_session(
+                lambda: channel, subsystem="sftp", encoding=None, window=_CHANNEL_WINDOW, env={}, send_env=[]
+            )
+        except asyncssh.ChannelOpenError as error:
+            raise (lost(error.reason) if ssh.is_closed() else no_sftp()) from None
+        except (OSError, asyncssh.Error) as error:
+            raise lost(error) from None
+        reply = await channel.greet()
+        if reply.kind != wire.VERSION:
+            failure = channel.failure or wire.malformed()
+            raise no_sftp() if failure.passing and not ssh.is_closed() else failure
+        fields = Fields(reply.body)
+        extensions = set()
+        while fields:
+            extensions.add(fields.string())
+            fields.string()
+        return cls(channel, extensions)
+
+    def extended(self, name: bytes, body: bytes = b"") -> Pending | None:
+        """None if the server does not offer it."""
+        return self.send(wire.EXTENDED, string(name) + body) if name in self.extensions else None
+
+    async def write_size(self) -> int:
+        reply = await asyncio.shield(self._limits) if self._limits else None
+        if not reply or reply.kind != wire.EXTENDED_REPLY:
+            return _SAFE_BLOCK
+        return min(int.from_bytes(reply.body[16:24]) or _SAFE_BLOCK, _OPENSSH_BLOCK)
+
+    def expect(self, reply: Reply, kind: int) -> Fields:
+        """For STATUS, only success will do."""
+        if reply.kind == kind and (kind != wire.STATUS or status_of(reply) == wire.OK):
+            return Fields(reply.body)
+        raise self.error(reply)
+
+    def error(self, reply: Reply) -> TransferError:
+        if reply.kind != wire.STATUS:
+            failure = self.wire.failure or wire.malformed()
+            return failure.reworded(failure.message)  # each caller gets its own, free of others' tracebacks
+        fields = Fields(reply.body)
+        code = fields.number()
+        if code in _STATUSES:
+            return TransferError(*_STATUSES[code], code=code)
+        words = fields.string().decode(errors="replace")[:200] if fields else ""
+        # OpenSSH says "Bad message" for a name that is too long, and "Failure" for most else.
+        passing = code != 5
+        return TransferError(
+            Kind.TRANSFER, f"the server reports: {words or code}", passing=passing, code=code
+        )
+
+
+def status_of(reply: Reply) -> int | None:
+    return int.from_bytes(reply.body[:4]) if reply.kind == wire.STATUS else None

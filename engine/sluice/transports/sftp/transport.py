@@ -1,0 +1,257 @@
+"""`sftp`. Requests that do not depend on each other's answers are sent together."""
+
+import asyncio
+import contextlib
+import os
+import time
+
+from sluice.bounds import MAX_DIRECTORY_ENTRIES
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat, settling_time
+from sluice.network.link import Link
+from sluice.network.ssh import SshConnection
+from sluice.storage.partial import permission_bits, unique_name
+from sluice.storage.pieces import Reader, Writer, changed
+from sluice.transports.contract import SMALL_FILE, Finish, Listing, Transport, past_limit
+from sluice.transports.sftp import wire
+from sluice.transports.sftp.files import Reads, Writes, stored
+from sluice.transports.sftp.session import Pending, Session, remote_path, status_of
+from sluice.transports.sftp.wire import Reply, string, uint32
+from sluice.urls import Url
+
+_READ, _WRITE, _CREATE_NEW = 0x1, 0x2, 0x2 | 0x8 | 0x20
+_NO_ATTRIBUTES = uint32(0)
+_REQUEST_BYTES = 400  # what opening, checking and closing a file adds to the traffic
+_MOST_READDIRS = 64
+
+
+class SftpTransport(Transport):
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self.connection = SshConnection(link)
+        self._opening: asyncio.Task[Session] | None = None
+
+    async def session(self) -> Session:
+        if not self._opening:
+            self._opening = asyncio.create_task(Session.open(self.connection, self.link))
+            self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return self._opening.result() if self._opening.done() else await asyncio.shield(self._opening)
+
+    async def close(self) -> None:
+        if self._opening:
+            self._opening.cancel()
+        self.connection.close()
+
+    async def log_in(self, url: Url) -> None:
+        await self.connection.get()
+
+    async def stat(self, url: Url, digests: bool = True) -> Stat:
+        sftp = await self.session()
+        stat = _stat(sftp, await sftp.send(wire.STAT, _path(url)))
+        if stat.kind == "file":
+            sftp.send(wire.CLOSE, await _open(sftp, url, _READ))
+        return stat
+
+    async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
+        sftp = await self.session()
+        await self.link.pace(_REQUEST_BYTES)
+        try:
+            handle = await _open(sftp, url, _READ)
+        except TransferError as error:  # some servers refuse to open a directory
+            if writer.expected or error.kind is Kind.NOT_FOUND or not await _is_directory(sftp, url):
+                raise
+            writer.begin(Stat("directory"))
+            return
+        try:
+            before = sftp.send(wire.FSTAT, handle)
+            reads = Reads(sftp, self.link, handle, writer)
+            after = None
+            if not (writer.expected or self.link.pacer):  # a small file then needs no further round trip
+                reads.ask()
+                after = sftp.send(wire.FSTAT, handle)
+            stat = _stat(sftp, await before)
+            if stat.size is None:
+                raise TransferError(Kind.UNSUPPORTED, "the server does not tell the file's size")
+            writer.begin(stat if ranged else stat._replace(ranges=False))
+            if await reads.finish() or not after:
+                if (stat.size or 0) > SMALL_FILE:
+                    return
+                after = sftp.send(wire.FSTAT, handle)
+            if stat.kind == "file" and not _stat(sftp, await after).same_as(stat):
+                raise changed()
+        finally:
+            sftp.send(wire.CLOSE, handle)
+
+    async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
+        sftp = await self.session()
+        seal = finish is Finish.SEAL
+        await self.link.pace(_REQUEST_BYTES)
+        handle = await (self._create(sftp, url) if create else _open(sftp, url, _WRITE))
+        try:
+            writes = Writes(sftp, self.link, handle, reader)
+            await writes.send_all()
+            flushed = None
+            if finish is not Finish.OPEN:
+                self.link.allow_for(reader.stat.size or 0)
+                flushed = sftp.extended(b"fsync@openssh.com", handle)
+        finally:
+            closed = sftp.send(wire.CLOSE, handle)
+        if seal:
+            sftp.send(wire.SETSTAT, _path(url) + _attributes(reader.stat))  # not every server has modes
+            result = sftp.send(wire.STAT, _path(url))
+        await writes.confirm_all()
+        if flushed and status_of(await flushed) != wire.NOT_OFFERED:
+            stored(sftp, await flushed)
+        stored(sftp, await closed)
+        if not seal:
+            return None
+        stat = _stat(sftp, await result)
+        if stat.size != reader.stat.size:  # a server that works in parallel may have looked too early
+            stat = _stat(sftp, await sftp.send(wire.STAT, _path(url)))
+        return stat
+
+    async def _create(self, sftp: Session, url: Url) -> bytes:
+        private = uint32(wire.HAS_MODE) + uint32(0o600)
+        try:
+            return await _open(sftp, url, _CREATE_NEW, private)
+        except TransferError as error:
+            if error.kind is not Kind.NOT_FOUND:
+                raise
+        await self.make_directory(url.parent)
+        return await _open(sftp, url, _CREATE_NEW, private)
+
+    async def check_room(self, directory: Url, size: int) -> None:
+        sftp = await self.session()
+        pending = sftp.extended(b"statvfs@openssh.com", _path(directory))
+        if pending and (reply := await pending).kind == wire.EXTENDED_REPLY:
+            fields = sftp.expect(reply, wire.EXTENDED_REPLY)
+            _, block, total, _, available = (fields.number(8) for _ in range(5))
+            if total and block * available < size:
+                message = (
+                    f"the server's disk has {block * available:,} bytes free, and the file needs {size:,}"
+                )
+                raise TransferError(Kind.NO_SPACE, message, passing=True)
+
+    async def rename(self, temporary: Url, url: Url) -> None:
+        sftp = await self.session()
+        paths = _path(temporary) + _path(url)
+        replacing = sftp.extended(b"posix-rename@openssh.com", paths)
+        reply = await (replacing or sftp.send(wire.RENAME, paths))
+        if status_of(reply) == wire.FAILURE:
+            there = await sftp.send(wire.STAT, _path(url))
+            if there.kind == wire.ATTRS and _stat(sftp, there).kind == "directory":
+                raise TransferError(Kind.INVALID, "a directory on the server has this file's name")
+            if there.kind == wire.ATTRS and not replacing:
+                message = "the server cannot replace a file in one step; remove the old one first"
+                raise TransferError(Kind.TRANSFER, message)
+        sftp.expect(reply, wire.STATUS)
+
+    async def remove(self, url: Url) -> None:
+        sftp = await self.session()
+        sftp.expect(await sftp.send(wire.REMOVE, _path(url)), wire.STATUS)
+
+    async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
+        sftp = await self.session()
+        request = _path(url) + uint32(wire.HAS_MODE) + uint32(mode)
+        reply = await sftp.send(wire.MKDIR, request)
+        if status_of(reply) == wire.NO_SUCH_FILE and url.path != "/":
+            await self.make_directory(url.parent)
+            reply = await sftp.send(wire.MKDIR, request)
+        if status_of(reply) == wire.OK:
+            return True
+        there = await sftp.send(wire.STAT, _path(url))
+        if there.kind != wire.ATTRS:
+            raise sftp.error(reply)
+        if _stat(sftp, there).kind != "directory":
+            raise TransferError(Kind.INVALID, f"{url.file_path} should be a directory, but a file is there")
+        return False
+
+    async def make_link(self, url: Url, target: str) -> None:
+        sftp = await self.session()
+        temporary = url.parent.child(unique_name(url.name))
+        # OpenSSH has the two paths the other way round from the draft, and other servers follow it.
+        sftp.expect(
+            await sftp.send(wire.SYMLINK, string(os.fsencode(target)) + _path(temporary)), wire.STATUS
+        )
+        try:
+            await self.rename(temporary, url)
+        except TransferError:
+            await sftp.send(wire.REMOVE, _path(temporary))
+            raise
+
+    async def set_attributes(self, url: Url, stat: Stat) -> None:
+        sftp = await self.session()
+        reply = await sftp.send(wire.SETSTAT, _path(url) + _attributes(stat))
+        if reply.kind != wire.STATUS:
+            raise sftp.error(reply)
+
+    async def list(self, url: Url) -> Listing:
+        sftp = await self.session()
+        # Without the right to enter the directory, OpenSSH would list it as empty.
+        entered = sftp.send(wire.STAT, _path(url.child(".")))
+        handle = string(sftp.expect(await sftp.send(wire.OPENDIR, _path(url)), wire.HANDLE).string())
+        try:
+            sftp.expect(await entered, wire.ATTRS)
+            listing = await _read_directory(sftp, handle)
+        finally:
+            sftp.send(wire.CLOSE, handle)
+        links = [
+            (index, sftp.send(wire.READLINK, _path(url.child(name))))
+            for index, (name, stat) in enumerate(listing)
+            if stat.kind == "link"
+        ]
+        for index, pending in links:
+            fields = sftp.expect(await pending, wire.NAME)
+            fields.number()
+            name, stat = listing[index]
+            listing[index] = name, stat._replace(target=os.fsdecode(fields.string()))
+        return listing
+
+
+async def _read_directory(sftp: Session, handle: bytes) -> Listing:
+    listing: Listing = []
+    at_once, seen, ended = 2, 0, False
+    while not ended:
+        for pending in [sftp.send(wire.READDIR, handle) for _ in range(at_once)]:
+            reply = await pending
+            if status_of(reply) == wire.EOF:
+                ended = True
+                continue
+            fields = sftp.expect(reply, wire.NAME)
+            count = fields.number()
+            seen += count or 1
+            for _ in range(count):
+                name, _, stat = os.fsdecode(fields.string()), fields.string(), fields.attributes()
+                if name not in (".", ".."):
+                    listing.append((name, stat))
+            if seen > MAX_DIRECTORY_ENTRIES + 2:
+                raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
+        at_once = min(4 * at_once, _MOST_READDIRS)
+    return listing
+
+
+def _path(url: Url) -> bytes:
+    return string(remote_path(url))
+
+
+async def _open(sftp: Session, url: Url, flags: int, attributes: bytes = _NO_ATTRIBUTES) -> bytes:
+    pending: Pending = sftp.send(wire.OPEN, _path(url) + uint32(flags) + attributes)
+    return string(sftp.expect(await pending, wire.HANDLE).string())
+
+
+async def _is_directory(sftp: Session, url: Url) -> bool:
+    with contextlib.suppress(TransferError):
+        return _stat(sftp, await sftp.send(wire.STAT, _path(url))).kind == "directory"
+    return False
+
+
+def _stat(sftp: Session, reply: Reply) -> Stat:
+    stat = sftp.expect(reply, wire.ATTRS).attributes()
+    # SFTP does not tell the server's time, so the file's age is by our clock.
+    wait = settling_time(time.time() - (stat.mtime_ns or 0) / 1e9)
+    return stat._replace(settles_in=wait) if wait else stat
+
+
+def _attributes(stat: Stat) -> bytes:
+    seconds = uint32(min(max((stat.mtime_ns or 0) // 10**9, 0), 0xFFFFFFFF))
+    return uint32(wire.HAS_MODE | wire.HAS_TIMES) + uint32(permission_bits(stat)) + 2 * seconds

@@ -1,0 +1,1 @@
+"""Event loops that make single attempts, in this process or in others."""

@@ -1,0 +1,117 @@
+"""How many workers a batch has, within the CPUs and the memory that it may use."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from sluice.model import Bottleneck, Options
+from sluice.storage.disk import Disk
+from sluice.workers.worker import LocalWorker, Usage, Worker
+
+MB = 1_000_000
+_MOST_MEMORY = 256 * MB
+_FIRST_PROCESS_MEMORY, _WORKER_MEMORY = 64 * MB, 36 * MB
+_LEAST_STREAM_MEMORY = 24 * MB
+_BUSY = 0.75  # of a CPU
+_SAMPLE_SECONDS = 0.1
+_WORTH_A_PROCESS = 1.0  # seconds of work left; a worker takes a third of that to start
+_MOST_DEATHS = 20
+_CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
+
+
+def available_memory() -> int:
+    """The machine's memory, or less if a cgroup that we are in has a limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        while controllers in ("", "memory") and group:
+            text = _read(_CGROUP_LIMITS[bool(controllers)].format(group)).strip()
+            limits += [int(text)] if text.isdigit() else []
+            group = group.rpartition("/")[0]
+    return min(limits)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+class WorkerPool:
+    """Starts with one worker on this loop, and adds processes while those it has are short of CPU."""
+
+    def __init__(self, fixed: int | None, options: Options, shared_fd: int, silence_limit: float) -> None:
+        memory = options.memory or available_memory()
+        budget = min(_MOST_MEMORY, memory * 3 // 4) - _FIRST_PROCESS_MEMORY
+        affordable = 1 + max(budget - _LEAST_STREAM_MEMORY, 0) // _WORKER_MEMORY
+        self._most = fixed or min(options.cpus or 1 << 20, len(os.sched_getaffinity(0)), affordable)
+        self._fixed = bool(fixed)
+        self.stream_memory = max(budget - (self._most - 1) * _WORKER_MEMORY, _LEAST_STREAM_MEMORY)
+        # Dirty pages count against the memory limit. What must be flushed in the end may as well start now.
+        self._allowance = 0 if options.durable else memory // 8 // self._most
+        self._extent = min(max(memory // 256, MB), 16 * MB)
+        self._shared_fd = shared_fd
+        self._silence_limit = silence_limit
+        self.local = LocalWorker(Disk(self._allowance, self._extent))
+        self._all: list[Worker] = [self.local]
+        self.usable: list[Worker] = [self.local]
+        self.saturated = False  # no more streams can help: the CPUs, the disk or a limit hold us back
+        self._sampled = time.monotonic()
+        self._last: dict[Worker, Usage] = {self.local: self.local.usage}
+        self._held_back: dict[Bottleneck, float] = {"network": 0.0, "disk": 0.0, "cpu": 0.0, "limit": 0.0}
+        self._busy_samples = 0
+
+    @property
+    def bottleneck(self) -> Bottleneck:
+        return max(self._held_back, key=self._held_back.__getitem__)
+
+    def tick(self, now: float, elapsed: float) -> None:
+        for worker in self._all:
+            worker.tick(elapsed)
+        self.usable = [worker for worker in self._all if not worker.dead and (worker.ready or self._fixed)]
+        if now - self._sampled >= _SAMPLE_SECONDS:
+            self._sample(now - self._sampled)
+            self._sampled = now
+
+    def _sample(self, seconds: float) -> None:
+        shares = []
+        for worker in self.usable:
+            usage = worker.usage
+            shares.append(
+                [(new - old) / seconds for new, old in zip(usage, self._last.get(worker, usage), strict=True)]
+            )
+            self._last[worker] = usage
+        cpu, disk, limited = (max(share) for share in zip(*shares, strict=True))
+        cause: Bottleneck = "network"
+        if limited > 0.2:
+            cause = "limit"
+        elif disk > 0.5:
+            cause = "disk"
+        elif cpu > _BUSY:
+            cause = "cpu"
+        self._held_back[cause] += seconds
+        self.saturated = cause != "network"
+        self._busy_samples = self._busy_samples + 1 if min(share[0] for share in shares) > _BUSY else 0
+
+    def grow(self, schemes: Iterable[str], seconds_left: float) -> None:
+        living = [worker for worker in self._all if not worker.dead]
+        if len(self._all) - len(living) >= _MOST_DEATHS:
+            return
+        wanted = self._most - len(living)
+        if not self._fixed:
+            helps = self._busy_samples and seconds_left > _WORTH_A_PROCESS and len(living) == len(self.usable)
+            wanted = min(wanted, len(living)) if helps else 0
+        for _ in range(wanted):
+            from sluice.workers.remote import RemoteWorker
+
+            worker = RemoteWorker(self._silence_limit)
+            worker.start(Disk(self._allowance, self._extent), schemes, self._shared_fd)
+            self._all.append(worker)
+            if self._fixed and not worker.dead:
+                self.usable.append(worker)
+
+    async def stop(self) -> None:
+        for worker in reversed(self._all):
+            await worker.stop()

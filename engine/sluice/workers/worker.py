@@ -1,0 +1,169 @@
+"""A worker holds streams and makes single attempts on them. Every process runs this same code."""
+
+import asyncio
+import time
+from typing import Any, NamedTuple, Protocol
+
+from sluice.errors import Kind, TransferError
+from sluice.network.link import Connected, Link, Names, Route
+from sluice.network.throttle import Bucket, Pacer
+from sluice.storage.disk import Disk
+from sluice.storage.pieces import Piece, Writer
+from sluice.transports import load_transport
+from sluice.transports.contract import Transport
+
+TICK = 0.05
+LONGEST_TICK = 1.0  # after a longer one, we were suspended or held by the disk: no server is to blame
+_CLOSE_DEADLINE = 1.0
+
+
+class Usage(NamedTuple):
+    """Running totals, in seconds."""
+
+    cpu: float = 0.0
+    disk: float = 0.0
+    limited: float = 0.0
+
+
+class Worker(Protocol):
+    """The coordinator's view of a worker, wherever it runs. Streams are known by number."""
+
+    ready: bool
+    dead: bool
+
+    @property
+    def usage(self) -> Usage: ...
+
+    def open(self, stream: int, route: Route, on_connected: Connected) -> None: ...
+
+    async def run(self, stream: int, method: str, args: tuple[Any, ...]) -> Any:
+        """Call a method of the stream's transport. A piece, if there is one, comes first in `args`.
+
+        By the time this returns or raises, even when cancelled, the piece is up to date and left alone.
+        """
+
+    async def shorten(self, piece: Piece, end: int) -> None:
+        """Lower a running piece's end as far towards `end` as can still be done."""
+
+    def close(self, stream: int, error: TransferError) -> None:
+        """Calls that still run on the stream fail with `error`."""
+
+    def tick(self, elapsed: float) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
+class _Stream:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.transport: Transport | None = None
+        self.calls: set[asyncio.Timeout] = set()
+        self.failure: TransferError | None = None
+        self.pulse = 0
+        self.silence = 0.0
+
+
+class LocalWorker:
+    ready = True
+    dead = False
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._names = Names()
+        self._pacers: dict[tuple[Bucket, ...], Pacer] = {}
+        self._streams: dict[int, _Stream] = {}
+        self._pieces: dict[Piece, asyncio.Timeout] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @property
+    def usage(self) -> Usage:
+        limited = max((pacer.seconds for pacer in self._pacers.values()), default=0.0)
+        return Usage(time.thread_time(), self._disk.seconds, limited)
+
+    def open(self, stream: int, route: Route, on_connected: Connected) -> None:
+        if route.buckets and route.buckets not in self._pacers:
+            self._pacers[route.buckets] = Pacer(route.buckets)
+        self._streams[stream] = _Stream(
+            Link(route, self._names, self._pacers.get(route.buckets), on_connected)
+        )
+
+    async def run(self, stream: int, method: str, args: tuple[Any, ...]) -> Any:
+        state = self._streams.get(stream)
+        if not state:
+            raise TransferError(Kind.CONTACT, "the connection was closed", passing=True)
+        state.transport = state.transport or load_transport(state.link.route.origin.scheme)(state.link)
+        piece = args[0] if args and isinstance(args[0], Piece) else None
+        if piece:
+            piece.open(self._disk)
+        interrupt = asyncio.Timeout(None)
+        try:
+            async with interrupt:
+                state.calls.add(interrupt)
+                if piece:
+                    self._pieces[piece] = interrupt
+                return await getattr(state.transport, method)(*args)
+        except TimeoutError:
+            if state.failure:
+                raise state.failure.reworded(state.failure.message) from None
+            if not interrupt.expired():
+                raise
+            return None  # the piece was shortened to nothing
+        finally:
+            state.calls.discard(interrupt)
+            if not state.calls:
+                state.link.allow_for(0)
+            if piece:
+                self._pieces.pop(piece, None)
+                piece.close()
+
+    async def shorten(self, piece: Piece, end: int) -> None:
+        self.cut(piece, end)
+
+    def cut(self, piece: Piece, end: int) -> None:
+        if interrupt := self._pieces.get(piece):
+            before = piece.end
+            piece.shorten(end)
+            # Its stream may be silent, so do not wait for it. An upload must still hear of its close.
+            if piece.end < before and not piece.remaining and isinstance(piece, Writer):
+                _fire(interrupt)
+
+    def close(self, stream: int, error: TransferError) -> None:
+        state = self._streams.pop(stream, None)
+        if not state:
+            return
+        state.failure = error
+        for interrupt in state.calls:
+            _fire(interrupt)
+        task = asyncio.create_task(self._close(state))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+    async def _close(self, state: _Stream) -> None:
+        while state.calls:
+            await asyncio.sleep(0.001)
+        if state.transport:
+            await state.transport.close()
+
+    def tick(self, elapsed: float) -> None:
+        """The one progress deadline: it covers look-up, connect, handshake, headers, body and close."""
+        for number, state in [*self._streams.items()]:
+            link = state.link
+            if link.pulse != state.pulse or link.waiting or not state.calls:
+                state.pulse, state.silence = link.pulse, 0.0
+                continue
+            state.silence += min(elapsed, LONGEST_TICK)
+            if state.silence > link.route.settings.retry.stall_timeout + link.grace:
+                host = link.route.origin.host or "the file system"
+                message = f"{host} made no progress for {state.silence:.0f} s"
+                self.close(number, TransferError(Kind.STALLED, message, passing=True, server=host))
+
+    async def stop(self) -> None:
+        for number in [*self._streams]:
+            self.close(number, TransferError(Kind.INTERRUPTED, "the batch has ended"))
+        if self._closing:
+            await asyncio.wait(self._closing, timeout=_CLOSE_DEADLINE)
+
+
+def _fire(interrupt: asyncio.Timeout) -> None:
+    if interrupt.when() is None:
+        interrupt.reschedule(0)
