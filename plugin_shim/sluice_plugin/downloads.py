@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from sluice import Download, Kind, TransferError
-from sluice_plugin import nraorsync
+from sluice_plugin import nodelocal, nraorsync
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.item import Item
@@ -25,11 +25,12 @@ def plan_downloads(ads: list[FileAd], context: Context) -> list[Item]:
         if ad.path in trusted:
             why = f"{trusted[ad.path]} decides what is trusted, so it cannot come from a URL"
             raise TransferError(Kind.INVALID, f"{why}; list it as an ordinary file in transfer_input_files")
-        if ad.url.endswith(CHECK_ONLY):
+        if ad.url.endswith(CHECK_ONLY) or nodelocal.release(ad.url, context):
             items.append(Item(ad))
             continue
         checksum = checksums.get(os.path.basename(ad.path)) if checksums else None
-        items.append(Item(ad, (Download(nraorsync.engine_url(ad.url, context), ad.path, checksum),)))
+        url = nodelocal.engine_url(nraorsync.engine_url(ad.url, context), context.job)
+        items.append(Item(ad, (Download(url, ad.path, checksum),)))
     # First in the batch, so that a refused key is known before the inputs have moved.
     items[0] = replace(items[0], requests=(*check_outputs(context), *items[0].requests))
     return items

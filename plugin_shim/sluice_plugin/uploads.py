@@ -4,7 +4,7 @@ import os
 
 from sluice import TransferError, Upload
 from sluice.urls import escape
-from sluice_plugin import nraorsync
+from sluice_plugin import nodelocal, nraorsync
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.item import Item
@@ -29,7 +29,7 @@ class _Planner:
         if os.path.normpath(ad.path) in self._withheld:
             return Item(ad, notes=("left out: keys and HTCondor's own files never go up",))
         try:
-            url = self._url(ad)
+            url = nodelocal.engine_url(self._url(ad), self._context.job)
         except TransferError as error:
             return Item(ad, error=error)
         whole_tree = ad.path not in self._parents and os.path.isdir(ad.path)
