@@ -164,7 +164,7 @@ def _limits() -> Iterator[Scenario]:
         )
         # Whole pages, because a copy's progress is the space that its files take.
         files = min(size // (32 * KiB), 20_000)
-        small = Dataset(files * (size // files // (4 * KiB) * 4 * KiB), files)
+        small = Dataset(files * (size // files // (4 * KiB) * 4 * KiB), files, tree=scheme == "rsyncssh")
         for kind, data in (("large", Dataset(size, sparse=size > GiB)), ("small", small)):
             name = f"limit-{scheme}-{direction}-{kind}-{megabytes}"
             yield Scenario(name, scheme, "direct", data, tuple(rows), targets, upload, traced=True)
@@ -203,7 +203,7 @@ def _cards() -> Iterator[Scenario]:
     )
     both, one = Entry("sluice", "sluice", BOTH_CARDS), Entry("one-card", "sluice", nic1)
     for scheme, (direction, upload) in product(("http", "https", "sftp", "rsyncssh"), DIRECTIONS.items()):
-        data = Dataset(128 * MiB, 200, mixed=True)
+        data = Dataset(128 * MiB, 200, mixed=True, tree=scheme == "rsyncssh")
         yield Scenario(f"cards-bound-{scheme}-{direction}", scheme, "routed", data, bound, quiet, upload)
     for name, upload in (("http-down", False), ("sftp-down", False), ("sftp-up", True)):
         scheme = name.partition("-")[0]

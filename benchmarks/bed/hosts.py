@@ -197,6 +197,7 @@ class Bed:
         for side in sides:
             for link in ("direct", *CARDS, *ROUND_TRIPS):
                 self.ip(side, f"address add {address(link, side)}/24 dev {link}")
+                self.ip(side, f"link set {link} addrgenmode none")  # no IPv6 chatter in the counters
                 self.ip(side, f"link set {link} up txqueuelen 10000")
             for card in CARDS:
                 shaping = f"qdisc add dev {card} root tbf rate 1gbit burst 1mb latency 20ms"

@@ -1,0 +1,91 @@
+"""The harness as its users run it, with tiny files."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.bed.hosts import PROGRAMS
+from tests.support.needs import need_program
+
+
+@pytest.fixture
+def harness(workdir):
+    def run(*words):
+        saved = workdir / "run.json"
+        command = [sys.executable, "-m", "benchmarks", *words, "--repeat=1", f"--directory={workdir}"]
+        done = subprocess.run(
+            [*command, f"--json={saved}"], cwd=Path(__file__).parents[2], capture_output=True, text=True
+        )
+        assert saved.exists(), done.stderr
+        trials = json.loads(saved.read_text())["results"]["trials"]
+        return done.returncode, [trial for entries in trials.values() for (trial,) in entries.values()]
+
+    return run
+
+
+@pytest.fixture
+def on_bed(harness, workdir):
+    for program in (*PROGRAMS, "rsync"):
+        need_program(program)
+    name = f"test{os.getpid()}"
+    yield lambda *words: harness("run", *words, f"--bed={name}", f"--peers={workdir}", "--only=rsync")
+    assert not list(workdir.glob("sluice-bed-*")) and not list(Path("/run/netns").glob(f"{name}-*"))
+
+
+def impostor(path, script):
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.root
+def test_the_bed_counts_the_bytes_that_cross_its_link(on_bed):
+    status, (whole, delta) = on_bed("speed-sftp-direct", "delta-rsyncssh-up", "--scale=0.005")
+    assert status == 0
+    assert 1 < whole["figures"]["link_bytes"] / whole["figures"]["payload"] < 1.1
+    assert 0.005 < delta["figures"]["link_bytes"] / delta["figures"]["payload"] < 0.1
+
+
+@pytest.mark.root
+def test_a_tool_that_claims_success_for_wrong_bytes_gets_no_time(on_bed, workdir):
+    impostor(workdir / "rsync", "head -c 1024 /dev/zero > input/f0")
+    status, (trial,) = on_bed("speed-sftp-direct", "--scale=1e-9")
+    assert (status, trial["error"], trial["figures"]) == (1, "f0 has wrong bytes", {})
+
+
+@pytest.mark.root
+def test_clients_are_unprivileged_and_have_1024_files(on_bed, workdir):
+    impostor(workdir / "rsync", "echo $(id -un) $(ulimit -n); exit 3")
+    assert on_bed("speed-sftp-direct", "--scale=1e-9")[1][0]["error"] == "exit 3: bench 1024"
+
+
+def test_memory_and_cpu_include_a_worker_that_its_parent_never_waits_for(harness, workdir):
+    work = (
+        "b = b'x' * 100_000_000\nwhile time.process_time() < 0.3: pass\nopen('input/f', 'w'); time.sleep(99)"
+    )
+    start = f'(setsid {sys.executable} -c "import time; {work}" &)'
+    impostor(workdir / "aria2c", f"{start}; until [ -e input/f ]; do sleep 0.05; done; sleep 1")
+    _, (trial,) = harness("server", "http://127.0.0.1/f", "--only=aria2", f"--peers={workdir}")
+    assert trial["figures"]["memory"] > 100e6 and trial["figures"]["cpu_seconds"] >= 0.3
+
+
+def test_downloads_from_a_users_server_are_held_to_the_expected_file(harness, nginx, workdir):
+    place, expected = nginx.place(), workdir / "expected"
+    expected.write_bytes(place.write("a file", 5000))
+    words = ("server", place.url("a file"), "--only=sluice", f"--expect={expected}")
+    assert harness(*words)[0] == 0
+    expected.write_bytes(bytes(5000))
+    assert "a file has wrong bytes" in harness(*words)[1][0]["error"]
+    assert {request.method for request in nginx.requests(place)} <= {"GET", "HEAD"}
+
+
+def test_uploads_to_a_users_server_go_into_new_directories(harness, nginx):
+    place = nginx.place()
+    kept = place.write("f0", 100)
+    assert harness("server", f"--write-to={place.url()}", "--only=sluice", "--scale=0.004")[0] == 0
+    files = place.read_tree()
+    assert files.pop("f0") == kept
+    assert files and all(name.startswith("sluice-benchmark-") for name in files)
