@@ -42,7 +42,7 @@ def _skips_in_ci(reporter):
 @pytest.fixture(scope="session", autouse=True)
 def scratch():
     """A directory that the unprivileged account can reach. Wider fixtures are isolated from here on."""
-    directory = new_directory(prefix="sluice-")
+    directory = new_directory("/var/tmp", "sluice-")  # DAGMan refuses to keep its log in /tmp
     with pytest.MonkeyPatch.context() as monkeypatch:
         isolate(monkeypatch, new_directory(directory, "home"))
         yield directory

@@ -2,13 +2,12 @@
 
 import gc
 import itertools
-import os
 import signal
 import sys
 
 import sluice
 from sluice import Kind, TransferError
-from sluice.errors import local_error
+from sluice.errors import local_error, unexpected
 from sluice_plugin import nraorsync
 from sluice_plugin.ads.input_file import FileAd, read_file_ads
 from sluice_plugin.ads.output_file import write_ads
@@ -79,9 +78,4 @@ def _as_transfer_error(fault: BaseException) -> TransferError:
         return TransferError(Kind.INTERRUPTED, "the transfer was stopped by a signal", passing=True)
     if isinstance(fault, OSError) and isinstance(fault.filename, str):
         return local_error(fault, fault.filename)
-    import traceback
-
-    # The exception's own text may hold a URL or a header, so only its place is given.
-    frame = traceback.extract_tb(fault.__traceback__)[-1]
-    place = f"{type(fault).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}"
-    return TransferError(Kind.TRANSFER, f"Sluice failed unexpectedly ({place}); please report this as a bug")
+    return unexpected(fault)

@@ -91,7 +91,7 @@ class Starter:
             # Only what is not theirs yet: a change of owner would look like a change by the job.
             owner = str(self.account["user"])
             subprocess.run(
-                ["find", self.sandbox, "!", "-uid", owner, "-exec", "chown", "-h", owner, "{}", "+"],
+                ["find", "-H", self.sandbox, "!", "-uid", owner, "-exec", "chown", "-h", owner, "{}", "+"],
                 check=True,
             )
         return subprocess.Popen(

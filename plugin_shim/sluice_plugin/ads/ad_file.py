@@ -52,6 +52,6 @@ class AdFile:
         if written in (b"true", b"false", b"undefined"):
             return None if written == b"undefined" else written == b"true"
         value = evaluate_old(b"\n".join(self._lines) + b"\n", name)
-        if value is None and written.replace(b".", b"").replace(b"-", b"").isalnum():
+        if value is None and written.translate(None, b". -").isalnum():
             raise ValueError(name)  # a word whose quotes were forgotten
         return value

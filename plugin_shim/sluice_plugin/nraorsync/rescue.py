@@ -25,10 +25,12 @@ def new_files(context: Context) -> list[str]:
     """Names, relative to the sandbox, of what the job made, renamed or changed."""
     sandbox, inputs = context.sandbox, context.job.input_names
     arrived = max((os.stat(mark).st_ctime_ns for mark in sandbox.existing(INPUTS_ARRIVED)), default=0)
+    # The starter sets the executable's mode after the inputs have arrived.
+    left_out = context.withheld | {sandbox.path(os.path.basename(context.job.ad.text("Cmd") or ""))}
     found: list[str] = []
     for name in sorted(os.listdir(sandbox.directory)):
         path = sandbox.path(name)
-        if path not in context.withheld:
+        if path not in left_out:
             changed = (file for file in _files(path) if _changed_after(file, arrived))
             if name in inputs:
                 found += map(sandbox.name, changed)

@@ -1,0 +1,31 @@
+"""What the ads tell the engine."""
+
+import pytest
+
+from sluice_plugin.ads.input_file import FileAd
+from sluice_plugin.context import Context
+from sluice_plugin.sandbox import Sandbox
+from sluice_plugin.uploads import plan_uploads
+from tests.support.plugin import CAPTURES
+
+
+@pytest.fixture
+def context_with(tmp_path, monkeypatch):
+    def load(lines=""):
+        (tmp_path / "job").write_text((CAPTURES / "nrao-download.job.ad").read_text() + lines)
+        monkeypatch.setenv("_CONDOR_JOB_AD", str(tmp_path / "job"))
+        monkeypatch.setenv("_CONDOR_MACHINE_AD", str(CAPTURES / "machine.ad"))
+        return Context.load(Sandbox(str(tmp_path), ("in", "out")))
+
+    return load
+
+
+def test_the_slot_bounds_the_engine(context_with):
+    options = context_with().options()
+    assert (options.cpus, options.memory) == (1, 128 << 20)
+
+
+@pytest.mark.parametrize(("lines", "kept"), [("", False), ("SluiceKeepOutputs = True", True)])
+def test_a_job_can_ask_that_its_outputs_be_kept(context_with, tmp_path, lines, kept):
+    (item,) = plan_uploads([FileAd("https://localhost/a", f"{tmp_path}/a")], context_with(lines))
+    assert [request.keep for request in item.requests] == [kept]

@@ -1,0 +1,28 @@
+"""What a user does before condor_submit."""
+
+import shutil
+
+from tests.support.account import hand_over
+from tests.support.wheel import CHECKOUT
+
+
+def give_key(pool, sshd, key=None):
+    (pool.home / ".ssh").mkdir(exist_ok=True)
+    shutil.copy(key or sshd.key, pool.home / ".ssh/condor_transfer")
+    shutil.copy(sshd.known_hosts, pool.home / ".ssh/known_hosts")
+    hand_over(pool.home / ".ssh")
+
+
+def copy_example(name, directory):
+    """Returns the submit file."""
+    for path in [CHECKOUT / "examples" / name, *(CHECKOUT / "examples").glob("*.sh")]:
+        shutil.copy(path, directory)
+    return directory / name
+
+
+def write_job(directory, script, lines):
+    """Returns the submit file."""
+    (directory / "job.sh").write_text(f"#!/bin/sh\nset -e\n{script}\n")
+    (directory / "job.sh").chmod(0o755)
+    (directory / "job.sub").write_text(f"executable = job.sh\nshould_transfer_files = YES\n{lines}\nqueue\n")
+    return directory / "job.sub"
