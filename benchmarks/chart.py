@@ -57,7 +57,7 @@ def curves(report: Report, path: Path) -> None:
         for label, rows in lines.items():
             values = [row.entry.rpartition("=")[2] for row in rows]
             axes.errorbar(values, [row.seconds or 0 for row in rows], _ranges(rows), marker="o", label=label)
-        axes.set(title=scenario, ylabel="seconds", ylim=(0, None))
+        axes.set(title=scenario, ylabel="seconds", ylim=(0, axes.get_ylim()[1] * 1.1))
         axes.legend()
     figure.savefig(path)
 

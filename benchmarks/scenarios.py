@@ -26,7 +26,7 @@ MB = 10**6
 TINY, LARGE, HUGE = Dataset(KiB), Dataset(512 * MiB), Dataset(2 * GiB)
 SMALL, MANY = Dataset(500 * 16 * KiB, 500), Dataset(5000 * 16 * KiB, 5000)
 GIANT = Dataset(20 * GiB, sparse=True)
-MIXED = Dataset(GiB, 2000, mixed=True)
+MIXED = Dataset(512 * MiB, 500, mixed=True)
 DIRECTIONS = {"down": False, "up": True}
 BOTH_CARDS = {
     "network.interfaces": list(CARDS),
@@ -42,7 +42,8 @@ def peers(scheme: str, upload: bool, data: Dataset) -> tuple[str, ...]:
     """Those that can do the job, at their defaults and tuned."""
     rclone = ("rclone", "rclone-tuned") if data.files == 1 else ("rclone", "rclone-16", "rclone-tuned")
     if scheme in ("sftp", "rsyncssh"):
-        return ("rsync", "rsync-tuned", "sftp", "sftp-tuned", *rclone)
+        sftp = ("sftp", "sftp-tuned") if data.files == 1 else ()  # it waits out four round trips a file
+        return ("rsync", "rsync-tuned", *sftp, *rclone)
     if scheme.startswith("dav"):
         return rclone
     return ("curl_plugin", *rclone) if upload else ("curl_plugin", *rclone, "aria2", "aria2-tuned")
@@ -119,7 +120,7 @@ def _memory() -> Iterator[Scenario]:
 
 
 def _trees() -> Iterator[Scenario]:
-    tree, crowd = replace(MIXED, tree=True), Dataset(100_000 * 4 * KiB, 100_000, tree=True)
+    tree, crowd = Dataset(GiB, 2000, mixed=True, tree=True), Dataset(100_000 * 4 * KiB, 100_000, tree=True)
     rsyncs = entries("rsync", "rsync-tuned")
     for direction, upload in DIRECTIONS.items():
         for scheme in ("https", "sftp"):

@@ -16,6 +16,7 @@ from benchmarks.model import Command, Job
 from benchmarks.settings import to_toml
 
 RESULTS = ".results"
+_NRAO_TRIGGER = "./_condor_stdout"  # the one output that HTCondor knows of
 
 
 def pairs(job: Job) -> list[tuple[str, str]]:
@@ -44,7 +45,7 @@ def sluice(job: Job) -> Command:
         submitted_from = PurePosixPath(url.path).parent
         owner |= {
             "nrao_output_files": job.local.name,
-            "TransferOutput": "./_condor_stdout",
+            "TransferOutput": _NRAO_TRIGGER,
             "OutputDestination": f"nraorsync://{submitted_from}",
             "OrigIwd": str(submitted_from),
             "Out": "_condor_stdout",
@@ -52,7 +53,8 @@ def sluice(job: Job) -> Command:
         shutil.copy(job.settings["ssh.identity_file"], job.sandbox / "condor_transfer")
         requests = [(f"nraorsync://{url.path}", str(job.local))]
         if job.upload:
-            requests = [(f"nraorsync://{submitted_from}/./_condor_stdout", write(job, "_condor_stdout", ""))]
+            write(job, _NRAO_TRIGGER, "")
+            requests = [(f"nraorsync://{submitted_from}/{_NRAO_TRIGGER}", f"{job.sandbox}/{_NRAO_TRIGGER}")]
     environment = {
         "SLUICE_CONFIG": write_settings(job),
         "_CONDOR_MACHINE_AD": write(job, ".machine.ad", to_toml(machine)),  # the two formats agree on these
