@@ -84,6 +84,10 @@ class Result:
     def ok(self) -> bool:
         return self.error is None
 
+    def note(self, text: str) -> None:
+        if text not in self.notes and len(self.notes) < 20:
+            self.notes += (text,)
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:

@@ -31,8 +31,7 @@ class Errand:
         return source if self.upload else destination
 
     def note(self, text: str) -> None:
-        if text not in self.result.notes and len(self.result.notes) < 20:
-            self.result.notes += (text,)
+        self.result.note(text)
 
     def fail(self, error: TransferError, url: Url | None = None) -> TransferError:
         """Keep the first failure, with the name of its file. Returns the one that is kept."""

@@ -1,5 +1,6 @@
 """Moves one file of a request, whichever way it goes."""
 
+from sluice.batch.caching import Caching
 from sluice.batch.errand import Errand
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
@@ -15,6 +16,7 @@ from sluice.urls import LOCAL, Url
 class Files:
     def __init__(self, coordinator: Coordinator) -> None:
         self.leftovers = Leftovers()
+        self.caching = Caching(coordinator)
         self._coordinator = coordinator
         self._options = coordinator.options
         self._sources: dict[Url, Url] = {}  # by destination
@@ -36,7 +38,7 @@ class Files:
         if destination.origin is LOCAL:
             job = Job(self._coordinator, source, errand.result, size)
             durable = self._options.durable
-            mover = FileDownload(
+            mover = self.caching.downloader(job, size)(
                 job,
                 destination.file_path,
                 flush=durable or errand.upload,  # once a job's output is sent, the sandbox is gone
@@ -56,4 +58,5 @@ class Files:
             self._sources.pop(destination, None)
         else:
             job.delivered(errand.far(source, destination), path, stat.size or 0, mover.verified)
+            await self.caching.keep(errand, destination, path, stat)
         return stat

@@ -164,6 +164,7 @@ class Batch:
     async def _close(self) -> None:
         self._stop(TransferError(Kind.INTERRUPTED, "cancelled"))
         await self._steps.wait()
+        self._files.caching.close()
         await self._files.leftovers.close()
         await self._coordinator.close()
         if self._kept:

@@ -34,7 +34,8 @@ class Coordinator:
         self.unflushed: set[str] = set()  # directories with new names that must be made durable
         # A file may hold two descriptors, and so may a stream that is redirected.
         descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 2048)
-        self.most_files = max(descriptors * 9 // 32, 1)
+        per_file = 3 if settings.node.cache_size else 2  # the third is its entry in the cache
+        self.most_files = max(descriptors * 9 // 16 // per_file, 1)
         self._most_streams = max(descriptors * 5 // 32, 2)
 
     def host(self, origin: Origin) -> Host:

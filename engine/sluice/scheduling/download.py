@@ -22,7 +22,7 @@ from sluice.tasks import Tasks, in_thread, to_the_end
 from sluice.transports.contract import SMALL_FILE, Transport
 
 
-class _StartOver(Exception):
+class StartOver(Exception):
     """The first answer showed that the file must be asked for in another way, or later."""
 
     def __init__(self, delay: float = 0.0) -> None:
@@ -76,7 +76,7 @@ class FileDownload:
             try:
                 stat = await self._fetch(resuming)
                 break
-            except _StartOver as later:
+            except StartOver as later:
                 await asyncio.sleep(later.delay)
             except TransferError as error:
                 await self._prepare_another_try(error, began)
@@ -177,7 +177,7 @@ class FileDownload:
                     self.spans.restore(record.spans)
                     return stat
         self._waited_for = None
-        raise _StartOver
+        raise StartOver
 
     def _source_key(self, stat: Stat) -> str:
         return source_key(self._job.url.identity, stat)
@@ -191,10 +191,10 @@ class FileDownload:
                 self._waited_for = None
                 raise changed()
             self._waited_for = stat
-            raise _StartOver(stat.settles_in)
+            raise StartOver(stat.settles_in)
         if stat.ranges and not pieces.joinable and self.spans.first_gap():
             self._ranged = False
-            raise _StartOver
+            raise StartOver
         with (
             self._job.coordinator.room.reserved(self.partial, self.spans),
             self._job.showing(self.spans, self._path),

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sluice.metadata import Stat
 from sluice.storage.partial import open_locked
@@ -43,6 +43,21 @@ def upload_journal_path(source: str, destination: str) -> str:
     return f"{state}/sluice/uploads/{fingerprint(source, destination)}.journal"
 
 
+def checked_line(fields: dict[str, object]) -> bytes:
+    import json
+
+    text = json.dumps(fields).encode()
+    return b"%08x %s\n" % (zlib.crc32(text), text)
+
+
+def read_checked_line(data: bytes) -> Any:
+    """The fields of the first line, or None if it is torn."""
+    import json
+
+    checksum, _, text = data.partition(b"\n")[0].partition(b" ")
+    return json.loads(text) if text and checksum == b"%08x" % zlib.crc32(text) else None
+
+
 class Journal:
     """Held locked while open. A record is one line with a checksum, so that a torn one reads as none."""
 
@@ -63,23 +78,15 @@ class Journal:
         return cls(path, opened[0]) if opened else None
 
     def load(self) -> Record | None:
-        import json
-
-        checksum, _, text = os.pread(self._fd, _MAX_BYTES, 0).partition(b"\n")[0].partition(b" ")
-        if checksum != b"%08x" % zlib.crc32(text) or not text:
-            return None
-        fields = json.loads(text)
-        if fields["format"] != FORMAT:
+        fields = read_checked_line(os.pread(self._fd, _MAX_BYTES, 0))
+        if not fields or fields["format"] != FORMAT:
             return None
         spans = [Span(*span) for span in fields["spans"]]
         return Record(fields["source"], fields["partial"], fields["algorithm"], spans)
 
     def save(self, record: Record) -> None:
         """The spans must be on disk already. Losing this write loses only progress, so it is not flushed."""
-        import json
-
-        text = json.dumps({"format": FORMAT, **record._asdict()}).encode()
-        line = b"%08x %s\n" % (zlib.crc32(text), text)
+        line = checked_line({"format": FORMAT, **record._asdict()})
         with contextlib.suppress(OSError):
             os.pwrite(self._fd, line, 0)
             os.ftruncate(self._fd, len(line))

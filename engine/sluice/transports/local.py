@@ -47,9 +47,9 @@ class LocalTransport(Transport):
                 writer.reserved = writer.position + size
                 await self.link.pace(size)
                 if size < _WORTH_A_THREAD or self.link.pacer:
-                    _copy(source, writer, size)
+                    copy_into(source, writer, size)
                 else:
-                    await in_thread(_copy, source, writer, size)
+                    await in_thread(copy_into, source, writer, size)
             if not local_stat(os.fstat(source)).same_as(stat):
                 raise changed()
         finally:
@@ -85,7 +85,7 @@ class LocalTransport(Transport):
         return listing
 
 
-def _copy(source: int, writer: Writer, size: int) -> None:
+def copy_into(source: int, writer: Writer, size: int) -> None:
     with writer.on_disk:
         try:
             copied = os.copy_file_range(source, writer.fd, size, writer.position, writer.position)

@@ -54,7 +54,7 @@ class WorkerPool:
         self._extent = min(max(memory // 256, MB), 16 * MB)
         self._shared_fd = shared_fd
         self._silence_limit = silence_limit
-        self.local = LocalWorker(Disk(self._allowance, self._extent))
+        self.local = LocalWorker(self.new_disk())
         self._all: list[Worker] = [self.local]
         self.usable: list[Worker] = [self.local]
         self.saturated = False  # no more streams can help: the CPUs, the disk or a limit hold us back
@@ -62,6 +62,9 @@ class WorkerPool:
         self._last: dict[Worker, Usage] = {self.local: self.local.usage}
         self._held_back: dict[Bottleneck, float] = {"network": 0.0, "disk": 0.0, "cpu": 0.0, "limit": 0.0}
         self._busy_samples = 0
+
+    def new_disk(self) -> Disk:
+        return Disk(self._allowance, self._extent)
 
     @property
     def bottleneck(self) -> Bottleneck:
@@ -107,7 +110,7 @@ class WorkerPool:
             from sluice.workers.remote import RemoteWorker
 
             worker = RemoteWorker(self._silence_limit)
-            worker.start(Disk(self._allowance, self._extent), schemes, self._shared_fd)
+            worker.start(self.new_disk(), schemes, self._shared_fd)
             self._all.append(worker)
             if self._fixed and not worker.dead:
                 self.usable.append(worker)

@@ -1,0 +1,144 @@
+"""A download that takes what it can from the node cache, and leaves there what it had to fetch."""
+
+import asyncio
+
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.scheduling.cache.filler import Filler
+from sluice.scheduling.cache.follower import Follower, Taken, Turn
+from sluice.scheduling.cache.node_cache import LOOK_SECONDS, NodeCache, entry_name, proofs
+from sluice.scheduling.download import FileDownload, StartOver
+from sluice.scheduling.job import Job
+from sluice.scheduling.pieces import Pieces
+from sluice.scheduling.spans import Spans
+from sluice.storage.cache.entry import ALGORITHM, Contents
+from sluice.storage.checksums import Digest
+from sluice.storage.journal import Span
+from sluice.storage.pieces import Writer
+from sluice.tasks import Tasks
+
+
+class CachedDownload(FileDownload):
+    """Bytes from the network go to the job's own file, and the entry is a copy that trails them.
+
+    So a miss needs no extra request, a cache that fails costs the job nothing, and an owner that wakes from
+    suspension writes to no file that anyone else still reads.
+    """
+
+    def __init__(
+        self,
+        cache: NodeCache,
+        job: Job,
+        path: str,
+        *,
+        flush: bool,
+        resumable: bool,
+        pinned: Digest | None,
+        size: int | None,
+    ) -> None:
+        super().__init__(job, path, flush=flush, resumable=resumable, pinned=pinned, size=size)
+        self._cache = cache
+        self._turn = Turn(cache, entry_name(job))
+        self._worth_waiting = size is not None
+        self._may_start_over = self._contradicted = False
+        self._start: Taken | None = None
+        self._filler: Filler | None = None
+
+    async def _fetch(self, resuming: bool) -> Stat:
+        try:
+            await self._take_from_cache(resuming)
+            if self._start and self._start.whole:
+                return self._hit(self._start.stat)
+            stat = await super()._fetch(resuming or bool(self._start))
+            await self._finish_entry(stat)
+            self._job.result.bytes_saved += sum(end - start for start, end, _ in self._started_with)
+            return stat
+        except TransferError as error:
+            if self._filler and error.kind in (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE):
+                await self._filler.discard()
+            raise
+        finally:
+            if self._filler:
+                self._filler.close()
+                self._filler = None
+            self._turn.release()
+
+    async def _take_from_cache(self, resuming: bool) -> None:
+        follower = Follower(self._cache, self._job, self._turn, self.partial, self._pinned)
+        self._start = start = await follower.run(self._worth_waiting, only_whole=resuming)
+        self._may_start_over = not (self._worth_waiting or resuming or self._turn.taken or follower.alone)
+        self._contradicted = follower.contradicted
+        if start and not (start.whole or (start.stat.ranges and self._ranged)):
+            self._start = None
+        if follower.touched and not self._start:
+            self._discard()
+        elif follower.touched and self._journal:
+            self._journal.clear()
+
+    @property
+    def _started_with(self) -> list[Span]:
+        return self._start.spans if self._start else []
+
+    def _hit(self, stat: Stat) -> Stat:
+        self.spans = Spans(stat.size or 0)
+        self.verified = ("size", self._pinned[0] if self._pinned else "version")
+        self._job.result.cache_hits += 1
+        self._job.result.bytes_saved += self.spans.size
+        return stat
+
+    async def _resume(self, pieces: Pieces[Writer]) -> Stat | None:
+        if not self._start:
+            return await super()._resume(pieces)
+        stat = self._waited_for = self._start.stat  # the entry was made of a file that had settled
+        self._learn(stat, pieces)
+        same_sums = self.spans.algorithm == ALGORITHM
+        self.spans.restore(span if same_sums else span._replace(sum=None) for span in self._start.spans)
+        return stat
+
+    async def _fetch_large(self, stat: Stat, pieces: Pieces[Writer]) -> None:
+        if self._may_start_over and self._key(stat) and not self._turn.take() and self._is_large(stat):
+            self._worth_waiting = True
+            raise StartOver
+        async with Tasks() as tasks:
+            tasks.start_helper(self._trail(stat))
+            await super()._fetch_large(stat, pieces)
+
+    def _is_large(self, stat: Stat) -> bool:
+        return (stat.size or 0) > self._job.host.first_piece
+
+    async def _trail(self, stat: Stat) -> None:
+        while self._turn.taken:
+            await asyncio.sleep(LOOK_SECONDS)
+            await self._fill(stat, self.spans.snapshot())
+            if self._turn.taken and not self._turn.held:
+                self._turn.release()
+                if self._cache.store.has(self._turn.name):  # another took over while we were suspended
+                    self._worth_waiting = True
+                    raise StartOver
+
+    async def _fill(self, stat: Stat, written: list[Span]) -> None:
+        if not (key := self._key(stat)):
+            self._turn.release()
+        elif self._turn.held:
+            contents = Contents(repr(self._job.url), key, self.spans.size, [])
+            self._filler = self._filler or Filler(self._cache, self._turn.name, contents, self.partial.fd)
+            await self._filler.catch_up(written)
+            if self._filler.failure:
+                self._job.result.note(f"a file was not put in the node cache: {self._filler.failure}")
+                self._turn.release()
+
+    async def _finish_entry(self, stat: Stat) -> None:
+        if len(self.verified) < 2:  # the size alone proves nothing
+            if self._filler:
+                await self._filler.discard()
+            return
+        if self._contradicted:  # the checksum was right, so the entry is not
+            self._turn.take()
+        await self._fill(stat, [Span(0, self.spans.size)])
+        if self._filler and self._turn.held:
+            self._filler.seal()
+
+    def _key(self, stat: Stat) -> str | None:
+        if not self._cache.takes(stat.size):
+            return None
+        return next(iter(proofs(self._turn.name, stat, self._pinned, self._is_young(stat))), None)

@@ -1,0 +1,186 @@
+"""Takes what the cache has of a file, and what another job goes on adding, until the turn is ours."""
+
+import contextlib
+import time
+from typing import NamedTuple
+
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.scheduling.cache.mirror import Mirror
+from sluice.scheduling.cache.node_cache import NodeCache, proofs
+from sluice.scheduling.job import Job
+from sluice.scheduling.verification import Verifier
+from sluice.storage.cache.entry import ALGORITHM, Contents, Entry
+from sluice.storage.checksums import Digest
+from sluice.storage.journal import Span
+from sluice.storage.partial import Partial
+from sluice.tasks import Tasks, in_thread
+from sluice.transports.contract import Transport
+
+_MOST_FAILED_COPIES = 3
+
+
+class Taken(NamedTuple):
+    """Spans of the source as it is now, which are in the job's file and have passed their checks."""
+
+    stat: Stat
+    spans: list[Span]
+    whole: bool
+
+
+class Turn:
+    """One download's claim to be the one that fetches its file."""
+
+    def __init__(self, cache: NodeCache, name: str) -> None:
+        self.name = name
+        self.taken = False
+        self.impossible = False  # claims cannot be made, so nobody is waited for and nothing is cached
+        self._claims = cache.claims
+
+    def take(self) -> bool:
+        try:
+            self.taken = self.held or self._claims.take(self.name)
+        except OSError:
+            self.taken, self.impossible = False, True
+        return self.taken
+
+    @property
+    def held(self) -> bool:
+        """It is lost if the batch is suspended for long."""
+        return self.taken and self._claims.holds(self.name)
+
+    def release(self) -> None:
+        if self.taken:
+            self.taken = False
+            self._claims.release(self.name)
+
+
+class Follower:
+    def __init__(
+        self, cache: NodeCache, job: Job, turn: Turn, partial: Partial, pinned: Digest | None
+    ) -> None:
+        self.touched = False  # the job's file has been written to
+        self.alone = False  # waiting will bring nothing
+        self.contradicted = False  # the entry is sound, but does not have the pinned checksum
+        self._cache = cache
+        self._job = job
+        self._turn = turn
+        self._partial = partial
+        self._pinned = pinned
+        self._stat: Stat | None = None
+        self._asked_about: str | None = None  # the entry's key when the source was last asked
+        self._heard = time.monotonic()
+        self._last: Contents | None = None
+        self._mirror: Mirror | None = None
+        self._verifier: Verifier | None = None
+        self._taken: Taken | None = None
+        self._shown = contextlib.ExitStack()
+        self._failed_copies = 0
+
+    async def run(self, worth_waiting: bool, only_whole: bool) -> Taken | None:
+        """Returns with the turn taken, unless the file is whole or the job must go without the cache.
+
+        Unless `worth_waiting`, a file that its last owner did not cache is taken to be one that cannot be.
+        With `only_whole`, the job has a start of its own, so it neither waits nor takes a part.
+        """
+        with self._shown:
+            while True:
+                ours, failed_copies = self._turn.take(), self._failed_copies
+                if entry := Entry.open(self._cache.store.path(self._turn.name)):
+                    with contextlib.closing(entry):
+                        await self._look(entry, only_whole)
+                if (self._taken and self._taken.whole) or self.alone or self._turn.impossible:
+                    return self._taken
+                if self._failed_copies == failed_copies and (only_whole or (ours and self._turn.taken)):
+                    return self._taken
+                await self._wait()
+                if not (worth_waiting or self._last) and self._is_uncached():
+                    return None
+
+    def _is_uncached(self) -> bool:
+        return self._cache.claims.is_free(self._turn.name) and not self._cache.store.has(self._turn.name)
+
+    async def _wait(self) -> None:
+        await self._cache.pause()
+        if time.monotonic() - self._heard > self._job.host.settings.retry.stall_timeout:
+            await self._ask()  # if the server is gone, all give up together and not one after another
+
+    async def _ask(self) -> None:
+        stat = await self._job.call(Transport.stat, self._job.url, True)
+        if self._stat and not stat.same_as(self._stat):
+            self._forget()
+        self._stat, self._heard = stat, time.monotonic()
+        if not (self._cache.takes(stat.size) and proofs(self._turn.name, stat, self._pinned)):
+            self.alone = True
+
+    async def _look(self, entry: Entry, only_whole: bool) -> None:
+        if not (contents := entry.load()) or (only_whole and not contents.sealed):
+            return
+        if contents.source != self._asked_about:
+            await self._ask()
+            self._asked_about = contents.source
+        assert self._stat
+        last, self._last = self._last, contents
+        if contents != last:
+            self._heard = time.monotonic()
+        if contents.source not in proofs(self._turn.name, self._stat, self._pinned):
+            # A stale entry is about to be replaced. One that grows is of a file that we do not get.
+            self.alone |= last is not None and last != contents
+            return
+        if contents.sealed:
+            self._turn.release()
+        await self._copy_or_forget(entry, contents, self._stat)
+
+    async def _copy_or_forget(self, entry: Entry, contents: Contents, stat: Stat) -> None:
+        from_this_entry_alone = not self._mirror
+        try:
+            if await self._copy(entry, contents, stat) or not contents.sealed:
+                return
+        except (OSError, TransferError) as error:
+            if entry.removed:
+                return  # its successor has the same bytes
+            self.contradicted = isinstance(error, TransferError) and error.kind is Kind.CORRUPT
+            from_this_entry_alone = False  # the fault may lie with the job's disk, or with its checksum
+        self._forget()
+        self._failed_copies += 1
+        self.alone = self.contradicted or self._failed_copies >= _MOST_FAILED_COPIES
+        if from_this_entry_alone:
+            self._job.result.note("a damaged entry of the node cache was dropped")
+            with contextlib.suppress(OSError):
+                await in_thread(self._cache.store.discard, entry)
+
+    async def _copy(self, entry: Entry, contents: Contents, stat: Stat) -> bool:
+        """Whether the job's file now has just what the entry should have."""
+        mirror = self._mirror or self._begin(contents.size)
+        async with Tasks() as tasks:
+            if self._verifier:
+                tasks.start_helper(self._verifier.follow(mirror.spans))
+            for step in mirror.missing(contents.spans):
+                await mirror.copy(entry.fd, self._partial.file, step)
+        if mirror.spans.done != contents.spans or (contents.sealed and not mirror.spans.complete):
+            return False
+        if contents.sealed:
+            if self._verifier:
+                summed = mirror.spans.whole_sum() if self._verifier.algorithm == ALGORITHM else None
+                await self._verifier.check(contents.size, summed)
+            with contextlib.suppress(OSError):
+                entry.mark_used()
+        self._taken = Taken(stat, contents.spans, contents.sealed)
+        return True
+
+    def _begin(self, size: int) -> Mirror:
+        job, partial = self._job, self._partial
+        self._mirror = mirror = Mirror(self._cache.disk, partial.fd, size)
+        if self._pinned:
+            self._verifier = Verifier(self._pinned, "the pinned checksum", partial.fd)
+        job.expect(size)
+        self.touched = True
+        partial.resize(0)
+        self._shown.enter_context(job.coordinator.room.reserved(partial, mirror.spans))
+        self._shown.enter_context(job.showing(mirror.spans, partial.final))
+        partial.resize(size)
+        return mirror
+
+    def _forget(self) -> None:
+        self._mirror = self._taken = None
+        self._shown.close()

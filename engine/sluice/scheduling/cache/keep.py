@@ -1,0 +1,68 @@
+"""Puts a file that has just been uploaded in the node cache, as the version that the server now has."""
+
+import asyncio
+import contextlib
+import os
+
+from sluice.errors import Kind, TransferError, local_error
+from sluice.metadata import Stat, local_stat
+from sluice.scheduling.cache.filler import Filler
+from sluice.scheduling.cache.node_cache import SMALLEST, NodeCache, entry_name, proofs
+from sluice.scheduling.job import Job
+from sluice.scheduling.verification import Verifier
+from sluice.storage.cache.entry import Contents
+from sluice.storage.journal import Span
+from sluice.storage.partial import Partial
+from sluice.storage.pieces import Writer, changed
+from sluice.transports.contract import Transport
+
+
+async def keep_upload(cache: NodeCache, job: Job, path: str, sent: Stat) -> None:
+    """The upload has succeeded, so a failure is only a note, and each request gets one try."""
+    try:
+        if (sent.size or 0) >= SMALLEST:
+            with open(path, "rb") as file:
+                await _keep(cache, job, file.fileno(), sent)
+    except (OSError, TransferError) as error:
+        cause = local_error(error, path) if isinstance(error, OSError) else error
+        job.result.note(f"an upload was not kept in the node cache: {cause}")
+
+
+async def _keep(cache: NodeCache, job: Job, fd: int, sent: Stat) -> None:
+    size, name = sent.size or 0, entry_name(job)
+    if not cache.takes(size):
+        raise TransferError(Kind.NO_SPACE, "it is larger than node.cache_size")
+    stored = await job.attempt(await job.host.streams.light(), Transport.stat, job.url, True)
+    if not (keys := proofs(name, stored, None)):
+        raise TransferError(Kind.UNSUPPORTED, "the server gives no digest, ETag or time to know it by")
+    if stored.size != size:
+        raise _replaced()
+    await _prove(cache, job, fd, stored)
+    with contextlib.closing(Filler(cache, name, Contents(repr(job.url), keys[0], size, []), fd)) as filler:
+        await filler.catch_up([Span(0, size)], announce=False)
+        if not local_stat(os.fstat(fd)).same_as(sent):
+            await filler.discard()
+            raise changed("the local file")
+        filler.seal()
+    if filler.failure:
+        raise TransferError(Kind.TRANSFER, filler.failure)
+
+
+async def _prove(cache: NodeCache, job: Job, fd: int, stored: Stat) -> None:
+    """Without a digest, the file must settle unchanged, and then begin with our bytes."""
+    if stored.digests:
+        await Verifier(stored.digests[0], "the server's", fd).check(stored.size or 0, None)
+        return
+    await asyncio.sleep(stored.settles_in)
+    sample = Partial(f"{cache.store.claims_directory}/sample", private=True)
+    try:
+        writer = Writer(sample.file, 0, SMALLEST, stored)
+        await job.attempt(await job.host.streams.light(SMALLEST), Transport.get, writer, job.url, True)
+        if writer.remaining or os.pread(sample.fd, SMALLEST, 0) != os.pread(fd, SMALLEST, 0):
+            raise _replaced()
+    finally:
+        sample.close(keep=False)
+
+
+def _replaced() -> TransferError:
+    return TransferError(Kind.CHANGED, "the server now has other bytes than were sent")
