@@ -139,8 +139,8 @@ class Link:
         return sock
 
     def _bound_receive_buffer(self, sock: socket.socket) -> None:
-        """Under a low limit, a large buffer would fill in bursts that show on the wire."""
-        if self.pacer:
-            size = max(int(self.pacer.rate * max(2 * self.round_trip, 0.02)), 32 * 1024)
-            if size <= _LARGEST_FIXED_BUFFER:
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size)
+        """Under a limit, a large buffer would fill in bursts that show on the wire."""
+        if self.pacer and (needed := int(self.pacer.rate * self.round_trip)) <= _LARGEST_FIXED_BUFFER:
+            segment = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG)
+            size = min(max(needed, self.pacer.quantum, 8 * segment), _LARGEST_FIXED_BUFFER)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size)

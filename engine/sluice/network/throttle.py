@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 _SLOT = struct.Struct("ddd")  # the rate, when the bytes granted so far are due, and their count
-_CREDIT_SECONDS = 0.04  # a late wake-up is made good, but an idle spell is not saved up for a burst
+_CREDIT_SECONDS = 0.06  # a late wake-up is made good, but an idle spell is not saved up for a burst
 _QUANTUM_SECONDS = 0.01
 _SMALLEST_QUANTUM, LARGEST_QUANTUM = 4096, 1024 * 1024
 

@@ -15,6 +15,7 @@ from sluice.storage.ledger import Ledger, Posting
 _INTERVAL = 0.1
 _INTERVAL_PER_BATCH = 0.005  # everyone reads everyone, so a crowd must do it less often
 _HUNGRY = 0.85  # a batch that used this much of its share is taken to want more
+_HUNGER_SECONDS = 0.6  # so that a hiccup does not give its share away
 _SMOOTHING = 0.4
 
 
@@ -35,6 +36,7 @@ class _Rate:
     granted: float = 0.0  # bytes, when last read
     used: float = 0.0  # bytes a second, smoothed
     demand: float = math.inf
+    hungry_until: float = 0.0
 
 
 @dataclass
@@ -81,7 +83,9 @@ class NodeShare:
             allowed, _, granted = rate.bucket.read()
             used = (granted - rate.granted) / (now - self._measured)
             rate.granted, rate.used = granted, rate.used + _SMOOTHING * (used - rate.used)
-            rate.demand = math.inf if max(used, rate.used) >= _HUNGRY * allowed else rate.used
+            if used >= _HUNGRY * allowed:
+                rate.hungry_until = now + _HUNGER_SECONDS
+            rate.demand = math.inf if now < rate.hungry_until else rate.used
         self._measured = now
         self._settle(now)
 
@@ -91,7 +95,9 @@ class NodeShare:
         self._due = now + interval * random.uniform(0.9, 1.1)
         for scope, rate in self._rates.items():
             demands = [other.rates[scope] for other in others if scope in other.rates]
-            rate.bucket.set_rate(fair_share(rate.capacity, demands))
+            # Batches that start together all look idle, so more than an even share must be grown into.
+            most = max(rate.capacity / (len(demands) + 1), 3 * rate.used)
+            rate.bucket.set_rate(min(fair_share(rate.capacity, demands), most))
         before = {host: entry.held for host, entry in self._connections.items()}
         for host, entry in self._connections.items():
             wants = [other.streams[host][0] for other in others if host in other.streams]

@@ -31,7 +31,7 @@ async def receive(response: aiohttp.ClientResponse, writer: Writer, link: Link) 
     unread = response.content_length or 0
     while writer.remaining:
         data = content.read_nowait(link.quantum)
-        if not data and unread > _WORTH_DIVERTING and not link.pacer and not content.at_eof():
+        if not data and unread > _WORTH_DIVERTING and not content.at_eof():
             await _divert(response, writer, link, unread)
             return
         if not (data := data or await content.read(link.quantum)):
@@ -50,12 +50,12 @@ async def _divert(response: aiohttp.ClientResponse, writer: Writer, link: Link, 
     if not transport:
         raise ConnectionResetError
     parser = transport.get_protocol()
-    diversion = _Diversion(parser, writer, link, unread)
+    diversion = _Diversion(transport, writer, link, unread)
     transport.set_protocol(diversion)
     try:
-        await diversion.ended
+        await diversion.run()
     finally:
-        diversion.ended.cancel()
+        diversion.ended = True
         if diversion.unread:
             transport.abort()
         if not diversion.lost:
@@ -65,36 +65,60 @@ async def _divert(response: aiohttp.ClientResponse, writer: Writer, link: Link, 
 
 
 class _Diversion(asyncio.BufferedProtocol):
-    def __init__(self, parser: asyncio.BaseProtocol, writer: Writer, link: Link, unread: int) -> None:
+    def __init__(self, transport: asyncio.Transport, writer: Writer, link: Link, unread: int) -> None:
         self.unread = unread
-        self.lost = False
-        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._parser = parser
+        self.ended = self.lost = False
+        self._transport = transport
+        self._parser = transport.get_protocol()
         self._writer = writer
         self._link = link
         self._buffer = _scratch.buffer
+        self._attention = asyncio.Event()
+        self._failure: Exception | None = None
+        self._unpaced = 0
+
+    async def run(self) -> None:
+        while not self.ended or self._unpaced:
+            if not self.ended:
+                await self._attention.wait()
+            self._attention.clear()
+            if size := self._unpaced:
+                await self._link.pace(size)
+                self._unpaced -= size
+                if not self.lost:
+                    self._transport.resume_reading()
+        if self._failure:
+            raise self._failure
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
+        return self._buffer[: self._link.quantum] if self._link.pacer else self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:
         self.unread -= nbytes
-        if self.ended.done():
+        if self.ended:
             return
         self._link.pulse += 1
         try:
             self._writer.write(self._buffer[: nbytes + min(self.unread, 0)])
         except Exception as error:
-            self.ended.set_exception(error)
-            return
+            self._end(error)
         if self.unread <= 0 or not self._writer.remaining:
-            self.ended.set_result(None)
+            self._end(None)
+        if self._link.pacer:
+            self._unpaced += nbytes
+            if self._unpaced >= self._link.quantum // 2:
+                self._transport.pause_reading()
+                self._attention.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost = True
         self._parser.connection_lost(exc)
-        if not self.ended.done():
-            self.ended.set_exception(exc or ConnectionResetError())
+        self._end(exc or ConnectionResetError())
+
+    def _end(self, failure: Exception | None) -> None:
+        if not self.ended:
+            self.ended, self._failure = True, failure
+        self._attention.set()
 
 
 class FileBody(aiohttp.Payload):

@@ -57,9 +57,13 @@ class _Connector(aiohttp.TCPConnector):
     ) -> Any:
         sock = await self._link.connect(*addr_infos[0][4][:2])
         self._link.established()
-        return await asyncio.get_running_loop().create_connection(
+        transport: Any
+        transport, protocol = await asyncio.get_running_loop().create_connection(
             protocol_factory, sock=sock, ssl=ssl, server_hostname=server_hostname
         )
+        if ssl and self._link.pacer:  # the TLS layer would read far ahead of the limit, in bursts
+            transport.set_read_buffer_limits(high=self._link.quantum)
+        return transport, protocol
 
 
 class _Request(aiohttp.ClientRequest):

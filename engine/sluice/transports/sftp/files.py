@@ -12,6 +12,7 @@ from sluice.transports.sftp.session import Pending, Session, status_of
 from sluice.transports.sftp.wire import Reply
 
 _SPAN = struct.Struct(">QI")
+_FRAMING = 130  # the SFTP, ssh and TCP headers around a block, which show under a low limit
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 2 * MIB, 16 * MIB
 _WINDOW_RATE = 150e6  # bytes a second that the window should carry, if TCP's own buffers do
 
@@ -54,7 +55,7 @@ class Reads:
                 and self._asked - writer.position < limit
                 and not (arrived and link.pacer)
             ):
-                await link.pace(self._next_size())
+                await link.pace(self._next_size() + _FRAMING)
                 if self._asked < writer.end:
                     self.ask()
                 asked_more = True
@@ -96,7 +97,7 @@ class Writes:
             while flight and (flight[0][1].done() or reader.reserved - reader.position >= limit):
                 await self._confirm()
             size = min(block, link.quantum, reader.unread)
-            await link.pace(size)
+            await link.pace(size + _FRAMING)
             await self._session.wire.drain()
             offset = reader.reserved
             if data := reader.read(size):

@@ -85,7 +85,7 @@ class SftpTransport(Transport):
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
         sftp = await self.session()
         seal = finish is Finish.SEAL
-        await self.link.pace(_REQUEST_BYTES)
+        await self.link.pace(2 * _REQUEST_BYTES + 5 * len(url.path))  # with the rename that will follow
         handle = await (self._create(sftp, url) if create else _open(sftp, url, _WRITE))
         try:
             writes = Writes(sftp, self.link, handle, reader)
