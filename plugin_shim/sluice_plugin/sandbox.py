@@ -1,6 +1,7 @@
 """The files in a job's sandbox that are not the job's data."""
 
 import os
+import sys
 from dataclasses import dataclass
 
 SETTINGS = "sluice.toml"
@@ -53,9 +54,9 @@ class Sandbox:
     def bookkeeping(self) -> frozenset[str]:
         """HTCondor's files and ours."""
         named = filter(None, map(os.environ.get, _NAMED_BY_VARIABLES))
-        return frozenset(
-            map(self.path, (*_HTCONDORS, *self.call_files, *named, DOWNLOAD_RECORD, INPUTS_ARRIVED))
-        )
+        program = (sys.argv[0], sys.prefix)  # a plugin that the job brought lies, and unpacks, in the sandbox
+        ours = (DOWNLOAD_RECORD, INPUTS_ARRIVED, *program)
+        return frozenset(map(self.path, (*_HTCONDORS, *self.call_files, *named, *ours)))
 
     def keys(self, names: list[str]) -> frozenset[str]:
         return frozenset(self.path(name + ending) for name in names for ending in ("", "-cert.pub"))

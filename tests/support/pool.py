@@ -67,6 +67,7 @@ class Pool:
         try:
             self._boot()
         except BaseException:
+            self.print_logs()
             self.__exit__()
             raise
         return self
@@ -117,6 +118,11 @@ class Pool:
         assert not check or done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
+    def print_logs(self):
+        """pytest shows them beside a failure; the files go when the session ends."""
+        for log in sorted(self.directory.glob("*/log/*Log*")):
+            print(f"--- {log}", *log.read_text(errors="replace").splitlines()[-15:], sep="\n")
+
     def new_directory(self):
         """A place to submit from."""
         return new_directory(self.home, "job")
@@ -140,7 +146,11 @@ class Pool:
             left = ads and ads[0]["JobStatus"] in (REMOVED, COMPLETED) and not self.ads("condor_q", cluster)
             return ads[0] if left or (ads and ads[0]["JobStatus"] == HELD) else None
 
-        return wait_for(settled, f"job {cluster}; logs are under {self.directory}", seconds, 0.5)
+        try:
+            return wait_for(settled, f"job {cluster}", seconds, 0.5)
+        except TimeoutError:
+            self.print_logs()
+            raise
 
 
 class Host:
@@ -184,7 +194,7 @@ class Host:
         self._pool.run(*unshare, "sh", "-ec", script, cwd=self.directory, user="root")
 
     def wait_until_up(self):
-        wait_for(self._slots, f"{self.name}; its logs are in {self.logs}", 60, 0.3)
+        wait_for(self._slots, f"{self.name} to join the pool", 60, 0.3)
 
     def _slots(self):
         return self._pool.run("condor_status", "-constraint", f'Machine == "{self.name}"', "-af", "Name")
