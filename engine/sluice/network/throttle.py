@@ -69,7 +69,12 @@ class Pacer:
         self._clock = clock
         self._turn = asyncio.Lock()
         self.rate = min(bucket.read()[0] for bucket in buckets)
-        self.seconds = 0.0  # spent waiting
+        self._waited = self._waiting_until = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Spent waiting so far."""
+        return self._waited - max(self._waiting_until - self._clock(), 0.0)
 
     @property
     def quantum(self) -> int:
@@ -85,5 +90,6 @@ class Pacer:
     async def pace(self, size: int) -> None:
         async with self._turn:
             if (delay := self.book(size)) > 0.001:
-                self.seconds += delay
+                self._waited += delay
+                self._waiting_until = self._clock() + delay
                 await asyncio.sleep(delay)
