@@ -26,13 +26,16 @@ class Files:
         tally.files_total += 1
         tally.bytes_total += size or 0
 
-    async def move(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
-        """The file must have been announced. If the source turns out to be a directory, nothing is moved."""
+    def claim(self, source: Url, destination: Url) -> None:
         rival = self._sources.setdefault(destination, source)
         if rival is not source and rival != source:
             raise TransferError(
                 Kind.INVALID, f"{rival} and {source} would both become {destination}; rename one"
             )
+
+    async def move(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
+        """The file must have been announced. If the source turns out to be a directory, nothing is moved."""
+        self.claim(source, destination)
         path = errand.near(source, destination).file_path
         mover: FileDownload | FileUpload
         if destination.origin is LOCAL:

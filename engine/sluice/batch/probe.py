@@ -20,19 +20,28 @@ async def examine(text: str, settings: Settings, options: Options) -> Finding:
         async with Tasks() as tasks:
             tasks.start_helper(coordinator.tick_forever())
             job = Job(coordinator, url, Result(Probe(text)))
+            server = None
+            if url.origin.scheme == "rsyncssh":
+                from sluice.batch.rsync.server import Server
+
+                server = await Server.meet(job)
+            rsync = bool(server and not server.lacking)
             try:
-                stat = await job.call(Transport.stat, url, True)
+                if server and not server.sftp:
+                    stat = (await server.resolve(job, url))[1]._replace(ranges=False)
+                else:
+                    stat = await job.call(Transport.stat, url, True)
             except TransferError as error:
                 if error.kind is not Kind.NOT_FOUND:
                     raise
-                return Finding(None, None, job.host.tuner.round_trip, False, (), False)
+                return Finding(None, None, job.host.tuner.round_trip, False, (), rsync)
             return Finding(
                 "directory" if stat.kind == "directory" else "file",
                 stat.size if stat.kind == "file" else None,
                 job.host.tuner.round_trip,
                 stat.ranges,
                 tuple(name for name, _ in stat.digests),
-                rsync=False,
+                rsync,
             )
     finally:
         await to_the_end(coordinator.close())

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
 from sluice.batch.steps import Steps
-from sluice.batch.trees import Directory, Trees
+from sluice.batch.trees import Trees
 from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError, local_error
 from sluice.events import Listener
 from sluice.metadata import local_stat
-from sluice.model import Download, Options, Probe, Request, Result, Upload
+from sluice.model import Download, Options, Probe, Request, Result
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.storage.checksums import parse_checksum
@@ -28,6 +28,7 @@ from sluice.urls import LOCAL, Url, file_url, parse_url
 
 if TYPE_CHECKING:
     from sluice.batch.nodelocal import KeptFiles
+    from sluice.batch.rsync.requests import RsyncRequests
 
 
 class Batch:
@@ -39,6 +40,7 @@ class Batch:
         self._files = Files(coordinator)
         self._trees = Trees(coordinator, self._steps, self._files)
         self._kept: KeptFiles | None = None
+        self._rsync: RsyncRequests | None = None
 
     async def run(self, requests: Iterable[Request]) -> list[Result]:
         try:
@@ -57,11 +59,16 @@ class Batch:
             try:
                 far = self._understand(errand)
                 self._files.announce(None)
-                steps.add(errand, far, functools.partial(self._begin, errand))
+                if far.origin.scheme == "rsyncssh" and not isinstance(errand.request, Probe):
+                    self._rsync_requests().add(errand, far)
+                else:
+                    steps.add(errand, far, functools.partial(self._begin, errand))
             except TransferError as error:
                 steps.fail(errand, error)
         await steps.wait()
         await self._trees.finish()
+        if self._rsync:
+            await self._rsync.finish()
         if True not in steps.stopped:
             await self._files.leftovers.sweep()
         if self._coordinator.unflushed:
@@ -88,6 +95,13 @@ class Batch:
 
             self._kept = KeptFiles(self._settings, self._options)
         return self._kept
+
+    def _rsync_requests(self) -> "RsyncRequests":
+        if not self._rsync:
+            from sluice.batch.rsync.requests import RsyncRequests
+
+            self._rsync = RsyncRequests(self._coordinator, self._steps, self._files, self._begin)
+        return self._rsync
 
     async def _begin(self, errand: Errand) -> None:
         """Most requests are files, so a download just starts, and may learn that it is a directory."""
@@ -116,12 +130,7 @@ class Batch:
             return
         else:
             stat = await job.call(Transport.stat, source, False)
-        if errand.pinned:
-            raise TransferError(
-                Kind.INVALID, "it is a directory, and a checksum can be pinned only for a file"
-            )
-        recursive = not isinstance(request, Upload) or request.recursive
-        await self._trees.walk(Directory(errand, source, destination, stat), recursive)
+        await self._trees.start(errand, stat)
 
     @contextlib.contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from sluice.batch.steps import Steps
 from sluice.bounds import MAX_TREE_DEPTH, MAX_TREE_ENTRIES
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
+from sluice.model import Upload
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.scheduling.streams import LARGEST_LIGHT
@@ -49,17 +50,29 @@ class Trees:
             Directory
         ] = []  # whose mode and time are set last, once nothing more changes them
 
+    async def start(self, errand: Errand, stat: Stat) -> None:
+        """The request's source has turned out to be a directory."""
+        if errand.pinned:
+            raise TransferError(
+                Kind.INVALID, "it is a directory, and a checksum can be pinned only for a file"
+            )
+        recursive = not isinstance(errand.request, Upload) or errand.request.recursive
+        await self.walk(Directory(errand, errand.source, errand.destination, stat), recursive)
+
     async def walk(self, directory: Directory, recursive: bool = True) -> None:
         errand, source = directory.errand, directory.source
         if len(directory.ancestors) > MAX_TREE_DEPTH:
             raise past_limit("the depth of the tree", MAX_TREE_DEPTH)
-        listing = await self._job(errand, source).call(Transport.list, source) if recursive else []
+        listing = await self._list(directory) if recursive else []
         self._check(directory, listing)
         await self._make(directory)
         near = os.path.realpath(errand.near(source, directory.destination).file_path)
         for name, stat in listing:
             if not TEMPORARY_NAME.fullmatch(name):
                 await self._take(directory, name, stat, os.path.join(near, name))
+
+    async def _list(self, directory: Directory) -> Listing:
+        return await self._job(directory.errand, directory.source).call(Transport.list, directory.source)
 
     def _check(self, directory: Directory, listing: Listing) -> None:
         self._entries += len(listing)
@@ -86,7 +99,7 @@ class Trees:
             message = f"{destination.file_path} is a symbolic link, and a download never writes through one"
             raise TransferError(Kind.INVALID, message)
         mode = 0o777 if stat.mode is None else permission_bits(stat) | 0o700
-        if created := await self._job(errand, destination).call(Transport.make_directory, destination, mode):
+        if created := await self._make_directory(directory, mode):
             self._files.leftovers.is_new(destination)
         # A directory that only receives another's contents keeps its own mode.
         same = source.name == destination.name and not (
@@ -94,6 +107,10 @@ class Trees:
         )
         if stat.mode is not None and TRAITS[destination.origin.scheme].links and (created or same):
             self._directories.append(directory)
+
+    async def _make_directory(self, directory: Directory, mode: int) -> bool:
+        url = directory.destination
+        return await self._job(directory.errand, url).call(Transport.make_directory, url, mode)
 
     async def _take(self, parent: Directory, name: str, stat: Stat, near: str) -> None:
         errand = parent.errand
@@ -112,15 +129,22 @@ class Trees:
             return
         if stat.kind == "file":
             self._files.announce(stat.size)
-            work = functools.partial(self._move, errand, source, destination, stat.size)
-            self._steps.add(errand, far, work, urgent=(stat.size or 0) > LARGEST_LIGHT)
+            self._queue_file(parent, source, destination, stat)
         elif stat.kind == "directory":
-            child = Directory(errand, source, destination, stat, (*parent.ancestors, parent.stat.version))
-            self._steps.add(errand, far, functools.partial(self.walk, child), urgent=True)
+            ancestors = (*parent.ancestors, parent.stat.version)
+            self._queue_walk(Directory(errand, source, destination, stat, ancestors))
         elif stat.kind == "link":
             self._links.append((errand, far, destination, stat.target or ""))
         else:
             errand.note(f"{source} was left out, as it is not a file, a directory or a link")
+
+    def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:
+        errand = parent.errand
+        work = functools.partial(self._move, errand, source, destination, stat.size)
+        self._steps.add(errand, errand.far(source, destination), work, (stat.size or 0) > LARGEST_LIGHT)
+
+    def _queue_walk(self, directory: Directory) -> None:
+        self._steps.add(directory.errand, directory.far, functools.partial(self.walk, directory), urgent=True)
 
     async def _follow(self, parent: Directory, link: Url) -> Stat:
         """Where the destination has no links, the target's bytes go."""

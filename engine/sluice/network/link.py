@@ -88,7 +88,7 @@ class Link:
 
     def allow_for(self, size: int) -> None:
         """The server is about to flush or sum `size` bytes, and will be silent meanwhile."""
-        self.grace = size / _SERVER_PACE
+        self.grace = max(self.grace, size / _SERVER_PACE)
 
     def established(self) -> None:
         """A transport calls this once the server has let it in, so that more streams may follow."""

@@ -45,7 +45,7 @@ TRAITS = {
     "dav": _DAV,
     "davs": _DAV,
     "sftp": _SFTP,
-    "rsyncssh": _SFTP,
+    "rsyncssh": _SFTP._replace(implementation="rsync.transport:RsyncTransport"),
     "file": Traits("local:LocalTransport", depth=16, sees_bytes=False),
 }
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-_ROLES = {"worker": "sluice.workers.child"}
+_ROLES = {"worker": "sluice.workers.child", "rsh": "sluice.workers.rsh"}
 
 
 def command(role: str) -> list[str]:
@@ -19,6 +19,13 @@ def command(role: str) -> list[str]:
         f"import sys; sys.path[:] = {paths!a}; from {__name__} import child_main; child_main(sys.argv[1:])"
     )
     return [sys.executable, "-I", "-S", "-c", start, role]
+
+
+def rsh_command() -> tuple[str, ...]:
+    """Run as a script, it is spared the import of this package."""
+    if getattr(sys, "frozen", False):
+        return tuple(command("rsh"))
+    return sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "rsh.py")
 
 
 def child_main(arguments: Sequence[str]) -> None:

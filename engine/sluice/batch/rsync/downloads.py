@@ -1,0 +1,100 @@
+"""Routes downloads by what this machine has already."""
+
+import functools
+import os
+import stat as modes
+from collections.abc import Awaitable, Callable
+
+from sluice.batch.errand import Errand
+from sluice.batch.rsync.piles import Ends, Parcel, Way
+from sluice.batch.rsync.planner import Planner, place
+from sluice.batch.rsync.pull import Pull
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.scheduling.job import Job
+from sluice.storage.record import Recorder
+from sluice.storage.stage import sweep_stages
+
+_UNKNOWN = Stat("file")
+
+
+class Downloads(Planner):
+    shipment = Pull
+    walk: Callable[[Errand, Stat], Awaitable[None]]
+
+    @functools.cached_property
+    def recorder(self) -> Recorder | None:
+        options = self.coordinator.options
+        return Recorder(options.download_record) if options.download_record and not options.dry_run else None
+
+    @functools.cached_property
+    def _swept(self) -> set[str]:
+        return set()
+
+    def request(self, errand: Errand) -> None:
+        """Requests for neighbours share one question to the server, and then runs."""
+        parcel = self.hold(errand, errand.source, errand.destination, _UNKNOWN)
+        parcel.name = errand.source.name
+        self.route(parcel, Ends("", errand.source.parent), Way.LOOK)
+
+    async def look(self, ends: Ends, parcels: list[Parcel]) -> None:
+        job = Job(self.coordinator, ends.far, parcels[0].errand.result)
+        names = [parcel.name for parcel in parcels if parcel.name not in ("", ".", "..", "~")]
+        found = await self.server.look(job, ends.far, names) if names else {}
+        for parcel in parcels:
+            stat = found.get(parcel.name)
+            if stat and stat.kind == "file" and not parcel.far.path.endswith("/"):
+                with self.failing(parcel):
+                    self._take(parcel, stat)
+            else:
+                self.step([parcel], self.listing(functools.partial(self._examine, parcel, stat)), urgent=True)
+
+    async def _examine(self, parcel: Parcel, stat: Stat | None) -> None:
+        errand = parcel.errand
+        if not stat or stat.kind != "directory":
+            job = Job(self.coordinator, parcel.far, errand.result)
+            parcel.far, stat = await self.server.resolve(job, parcel.far)
+        if stat.kind == "directory":
+            self.coordinator.tally.files_total -= 1
+            await self.walk(errand, stat)
+            self.release(parcel)
+        else:
+            self._take(parcel, stat)
+
+    def _take(self, parcel: Parcel, stat: Stat) -> None:
+        if stat.kind != "file":
+            raise TransferError(Kind.INVALID, "it is not a regular file")
+        if parcel.near.path.endswith("/"):
+            raise TransferError(Kind.INVALID, f"{parcel.far} is a file, but {parcel.near} names a directory")
+        parcel.stat = stat
+        self.coordinator.tally.bytes_total += parcel.size
+        self.add(parcel, 0, is_new=False)
+
+    def add(self, parcel: Parcel, depth: int, is_new: bool) -> None:
+        way, path = Way.FRESH, parcel.near.file_path
+        if not is_new and (there := _lstat(path)):
+            if modes.S_ISREG(there.st_mode):
+                way = Way.COMPARE if there.st_size == parcel.size else Way.DELTA
+            elif not modes.S_ISLNK(there.st_mode):
+                what = "a directory" if modes.S_ISDIR(there.st_mode) else "not a regular file"
+                self.finish(
+                    parcel, TransferError(Kind.INVALID, f"the source is a file, but {path} is {what}")
+                )
+                return
+        self.route(parcel, place(parcel, depth), way)
+
+    async def prepare(self, ends: Ends, job: Job) -> None:
+        if ends.near not in self._swept:
+            self._swept.add(ends.near)
+            sweep_stages(ends.near)
+
+    def arrived(self, parcel: Parcel) -> None:
+        if self.recorder:
+            self.recorder.add(parcel.far, parcel.stat, parcel.near.file_path)
+
+
+def _lstat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:  # whatever stands in the way is reported when the file is written
+        return None

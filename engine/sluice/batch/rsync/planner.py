@@ -1,0 +1,210 @@
+"""Gathers the files that go one way between this machine and one server, and picks the route of each."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+from sluice.batch.errand import Errand
+from sluice.batch.files import Files
+from sluice.batch.rsync.piles import FEWEST_FRESH, Ends, Parcel, Pile, Way
+from sluice.batch.rsync.server import Server
+from sluice.batch.rsync.shipment import Shipment
+from sluice.batch.steps import Steps
+from sluice.errors import Kind, TransferError, unexpected
+from sluice.metadata import Stat
+from sluice.scheduling.backoff import GaveUp
+from sluice.scheduling.coordinator import Coordinator
+from sluice.scheduling.job import Job
+from sluice.urls import Url
+
+_LINGER_SECONDS = 1.0  # how long a pile waits for more, while a tree is listed
+_RUNS_A_PILE = 2
+
+
+class Planner:
+    """Where there is SFTP, it takes whatever rsync would be slower for, or has failed to deliver."""
+
+    shipment: type[Shipment]
+
+    def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, server: Server) -> None:
+        self.coordinator = coordinator
+        self.steps = steps
+        self.files = files
+        self.server = server
+        self._piles: dict[tuple[Ends, Way], Pile] = {}
+        self._listing = self._looking = 0  # steps that may yet add to the piles
+
+    def add(self, parcel: Parcel, depth: int, is_new: bool) -> None:
+        """A file `depth` directories down in a tree. `is_new`: its destination's directory is new."""
+        raise NotImplementedError
+
+    async def look(self, ends: Ends, parcels: list[Parcel]) -> None:
+        """Ask the server about a pile of `Way.LOOK`, and route each of its files."""
+        raise NotImplementedError
+
+    async def prepare(self, ends: Ends, job: Job) -> None:
+        """Before a run."""
+
+    def arrived(self, parcel: Parcel) -> None:
+        """After a file, by either route."""
+
+    def hold(self, errand: Errand, far: Url, near: Url, stat: Stat) -> Parcel:
+        errand.pending += 1
+        return Parcel(errand, far, near, stat)
+
+    def release(self, parcel: Parcel) -> None:
+        parcel.done = True
+        parcel.errand.pending -= 1
+        parcel.errand.result.ended = time.time()
+
+    def finish(self, parcel: Parcel, outcome: tuple[str, ...] | TransferError) -> None:
+        if isinstance(outcome, TransferError):
+            self.steps.fail(parcel.errand, outcome, parcel.far)
+        else:
+            job = Job(self.coordinator, parcel.far, parcel.errand.result, parcel.size)
+            job.delivered(parcel.far, parcel.near.file_path, parcel.size, outcome)
+            self.arrived(parcel)
+        self.release(parcel)
+
+    def route(self, parcel: Parcel, ends: Ends, way: Way) -> None:
+        if way is Way.FRESH and parcel.is_large and self.server.sftp:
+            self._by_sftp(parcel)
+            return
+        pile = self._piles.get((ends, way)) or self._piles.setdefault(
+            (ends, way), Pile(way, time.monotonic())
+        )
+        pile.add(parcel)
+        if pile.is_full(1 if way is Way.LOOK else _RUNS_A_PILE):
+            self._dispatch(ends, way, _RUNS_A_PILE)
+
+    def listing(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
+        """Wrap a step that finds files. Piles wait for all such steps."""
+        self._listing += 1
+
+        async def counted() -> None:
+            try:
+                await work()
+            finally:
+                self._listing -= 1
+                self._dispatch_those_due()
+
+        return counted
+
+    def _dispatch_those_due(self) -> None:
+        oldest = time.monotonic() - _LINGER_SECONDS
+        for looks in (True, False):
+            complete = not self._listing and (looks or not self._looking)
+            for (ends, way), pile in [*self._piles.items()]:
+                if (way is Way.LOOK) == looks and (complete or pile.since < oldest):
+                    self._dispatch(ends, way, self.coordinator.host(ends.far.origin).tuner.bulk)
+
+    def _dispatch(self, ends: Ends, way: Way, runs: int) -> None:
+        pile = self._piles.pop((ends, way))
+        if way is Way.LOOK:
+            self._looking += 1
+            self.step(pile.parcels, functools.partial(self._look, ends, pile.parcels), urgent=True)
+        elif way is Way.FRESH and len(pile.parcels) < FEWEST_FRESH and self.server.sftp:
+            for parcel in pile.parcels:
+                self._by_sftp(parcel)
+        else:
+            for share in pile.shares(runs):
+                self.step(share, functools.partial(self._ship, ends, way, share))
+
+    def step(
+        self, parcels: list[Parcel], work: Callable[[], Awaitable[object]], urgent: bool = False
+    ) -> None:
+        """A failure of the work is that of every parcel which is not done."""
+
+        async def shared() -> None:
+            try:
+                await work()
+            except Exception as error:
+                failure = error if isinstance(error, TransferError) else unexpected(error)
+                for parcel in parcels:
+                    if not parcel.done:
+                        self.finish(parcel, failure)
+
+        self.steps.add(parcels[0].errand, parcels[0].far, shared, urgent)
+
+    async def _look(self, ends: Ends, parcels: list[Parcel]) -> None:
+        try:
+            await self.look(ends, parcels)
+        finally:
+            self._looking -= 1
+            self._dispatch_those_due()
+
+    async def _ship(self, ends: Ends, way: Way, parcels: list[Parcel]) -> None:
+        parcels = [parcel for parcel in parcels if self.claim(parcel)]
+        if not parcels:
+            return
+        shipment = self.shipment(self.coordinator, self.server, ends, way, parcels, self.finish)
+        try:
+            await self.prepare(ends, shipment.job)
+            await shipment.deliver()
+        except TransferError as error:
+            if not self.server.sftp or isinstance(error, GaveUp):
+                raise
+            for parcel in shipment.parcels:
+                parcel.errand.note(f"some files went whole by SFTP, as {error}")
+                self._by_sftp(parcel)
+
+    def claim(self, parcel: Parcel) -> bool:
+        """Whether the file is still to be moved."""
+        with self.failing(parcel):
+            self.files.claim(*_source_and_destination(parcel))
+            if self.coordinator.options.dry_run:
+                self.finish(parcel, ())
+        return not parcel.done
+
+    @contextlib.contextmanager
+    def failing(self, parcel: Parcel) -> Iterator[None]:
+        try:
+            yield
+        except TransferError as error:
+            self.finish(parcel, error)
+
+    def _by_sftp(self, parcel: Parcel) -> None:
+        self.steps.add(parcel.errand, parcel.far, functools.partial(self._move, parcel), parcel.is_large)
+        self.release(parcel)
+
+    async def _move(self, parcel: Parcel) -> None:
+        stat = await self.files.move(parcel.errand, *_source_and_destination(parcel), parcel.size)
+        if stat.kind == "directory":
+            raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
+        parcel.stat = stat
+        self.arrived(parcel)
+
+
+def _source_and_destination(parcel: Parcel) -> tuple[Url, Url]:
+    return (parcel.near, parcel.far) if parcel.errand.upload else (parcel.far, parcel.near)
+
+
+def place(parcel: Parcel, depth: int, basis: str | None = None) -> Ends:
+    """Name the file within directories up to `depth` above its own. `basis` is a directory's URL path."""
+    near, _, near_name = parcel.near.file_path.rpartition("/")
+    name = parcel.far.name
+    if name != near_name:
+        parcel.name = name
+        return Ends(near or "/", parcel.far.parent, alias=near_name)
+    far = parcel.far.path.rstrip("/").rpartition("/")[0]
+    ends, prefix = _climb(near, Url(parcel.far.origin, far), basis, depth)
+    parcel.name = prefix + name
+    return ends
+
+
+@functools.lru_cache(64)
+def _climb(near: str, far: Url, basis_path: str | None, depth: int) -> tuple[Ends, str]:
+    prefix, basis = "", Url(far.origin, basis_path) if basis_path else None
+    for _ in range(depth):
+        name = os.path.basename(near)
+        if name in ("", ".", "..") or far.path == "/~" or name != far.name or (basis and name != basis.name):
+            break
+        near, far, basis, prefix = (
+            os.path.dirname(near),
+            far.parent,
+            basis and basis.parent,
+            f"{name}/{prefix}",
+        )
+    return Ends(near or "/", far if far.path else far.parent, basis), prefix

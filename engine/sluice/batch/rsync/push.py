@@ -1,0 +1,84 @@
+"""An upload by rsync. The far rsync writes under a temporary name, and renames what is whole."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+
+from sluice.batch.rsync.piles import Parcel
+from sluice.batch.rsync.shipment import CHECKS, Shipment
+from sluice.errors import TransferError, local_error
+from sluice.metadata import local_stat
+from sluice.transports.rsync.command import Run
+from sluice.transports.rsync.output import ITEMIZE, PARTLY_DONE, handled
+from sluice.transports.rsync.relay import is_unchanged
+from sluice.transports.rsync.transport import RsyncTransport
+
+_UNFLUSHED = "the server's rsync is older than 3.2.4 and it offers no SFTP, so files were not flushed to disk"
+
+
+class Push(Shipment):
+    async def attempt(self) -> TransferError | None:
+        try:
+            with self._source() as directory:
+                names, error = await self._send(directory)
+        except OSError as failure:
+            raise local_error(failure, self.ends.near) from None
+        finally:
+            steady = [parcel for parcel in self.parcels if self._is_steady(parcel)]
+        arrived = [parcel for parcel in steady if parcel.name in names]
+        if arrived and not self.server.flushes:
+            await self._flush(arrived)
+        for parcel in arrived:
+            self.finish(parcel, CHECKS)
+        return error
+
+    async def _send(self, directory: str) -> tuple[set[str], TransferError | None]:
+        """Returns the names that the server now has."""
+        run = Run(
+            self.ends.far,
+            (*self.options, *ITEMIZE, "--copy-links"),
+            [parcel.name for parcel in self.parcels],
+            f"{directory}/",
+            push=True,
+            basis=self.ends.basis,
+            flush=True,
+            watched=[(parcel.near.file_path, parcel.stat) for parcel in self.parcels if parcel.is_large],
+        )
+        output, error = await self.run(run)
+        if not error:
+            return handled(output), None
+        if error.code not in PARTLY_DONE or len(self.parcels) == 1:
+            return set(), error
+        # rsync names what it sent, not what was stored. A dry run tells which files are in place.
+        options = ("--dry-run", "--checksum", *ITEMIZE, "--copy-links")
+        output, _ = await self.run(run._replace(options=options, basis=None))
+        return handled(output, only_unchanged=True), error
+
+    @contextlib.contextmanager
+    def _source(self) -> Iterator[str]:
+        """A file that changes its name on the way is sent through a link that has the new one."""
+        if not self.ends.alias:
+            yield self.ends.near
+            return
+        with tempfile.TemporaryDirectory(prefix="sluice-") as directory:
+            os.symlink(self.parcels[0].near.file_path, f"{directory}/{self.parcels[0].name}")
+            yield directory
+
+    def _is_steady(self, parcel: Parcel) -> bool:
+        path = parcel.near.file_path
+        if is_unchanged(path, parcel.stat):
+            return True
+        try:
+            self.has_changed(parcel, local_stat(os.stat(path)))
+        except OSError:
+            self.has_changed(parcel, None)
+        return False
+
+    async def _flush(self, parcels: list[Parcel]) -> None:
+        if self.server.sftp:
+            size = sum(parcel.size for parcel in parcels)
+            await self.job.call(RsyncTransport.flush, [parcel.far for parcel in parcels], size)
+        else:
+            for parcel in parcels:
+                parcel.errand.note(_UNFLUSHED)

@@ -1,0 +1,87 @@
+"""A batch's `rsyncssh` requests. They start together, once it is known what their server offers."""
+
+import functools
+import time
+from collections.abc import Awaitable, Callable
+
+from sluice.batch.errand import Errand
+from sluice.batch.files import Files
+from sluice.batch.rsync.downloads import Downloads
+from sluice.batch.rsync.server import Server
+from sluice.batch.rsync.trees import RsyncTrees
+from sluice.batch.rsync.uploads import Uploads
+from sluice.batch.steps import Steps
+from sluice.errors import TransferError, unexpected
+from sluice.scheduling.coordinator import Coordinator
+from sluice.scheduling.job import Job
+from sluice.storage.record import Record, Recorder
+from sluice.tasks import in_thread
+from sluice.urls import Origin, Url
+
+Begin = Callable[[Errand], Awaitable[None]]
+
+
+class RsyncRequests:
+    def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, by_sftp: Begin) -> None:
+        self._coordinator = coordinator
+        self._steps = steps
+        self._files = files
+        self._by_sftp = by_sftp
+        self._waiting: dict[tuple[Origin, bool], list[Errand]] = {}
+        self._trees: list[RsyncTrees] = []
+        self._recorders: list[Recorder] = []
+
+    def add(self, errand: Errand, far: Url) -> None:
+        """All of a batch's requests must be added before its steps run."""
+        waiting = self._waiting.setdefault((far.origin, errand.upload), [])
+        if not waiting:
+            self._steps.add(errand, far, functools.partial(self._begin, far, waiting))
+        waiting.append(errand)
+        errand.pending += 1
+
+    async def _begin(self, far: Url, errands: list[Errand]) -> None:
+        began = time.time()
+        try:
+            server = await Server.meet(Job(self._coordinator, far, errands[0].result))
+        except Exception as error:
+            failure = error if isinstance(error, TransferError) else unexpected(error)
+            for errand in errands:
+                self._steps.fail(errand, failure, _far(errand))
+            return
+        for errand in errands:
+            errand.result.started = began
+            errand.pending -= 1
+        if server.lacking:
+            for errand in errands:
+                errand.note(f"{server.lacking} has no rsync, so whole files go by SFTP")
+                self._steps.add(errand, _far(errand), functools.partial(self._by_sftp, errand))
+        else:
+            planner = self._planner(server, far.origin, errands[0].upload)
+            await planner.listing(functools.partial(self._hand_over, planner, errands))()
+
+    def _planner(self, server: Server, origin: Origin, upload: bool) -> Uploads | Downloads:
+        planner = (Uploads if upload else Downloads)(self._coordinator, self._steps, self._files, server)
+        self._trees.append(RsyncTrees(planner))
+        planner.walk = self._trees[-1].start
+        if isinstance(planner, Uploads):
+            planner.record = Record(self._coordinator.options.download_record, origin)
+        elif planner.recorder:
+            self._recorders.append(planner.recorder)
+        return planner
+
+    async def _hand_over(self, planner: Uploads | Downloads, errands: list[Errand]) -> None:
+        for errand in errands:
+            try:
+                planner.request(errand)
+            except TransferError as error:
+                self._steps.fail(errand, error, _far(errand))
+
+    async def finish(self) -> None:
+        for trees in self._trees:
+            await trees.finish()
+        for recorder in self._recorders:
+            await in_thread(recorder.save)
+
+
+def _far(errand: Errand) -> Url:
+    return errand.far(errand.source, errand.destination)

@@ -1,0 +1,158 @@
+"""One `rsyncssh` server: what it offers, and how to ask it things with SFTP or without."""
+
+import asyncio
+import contextlib
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+from sluice.errors import Kind, TransferError, local_error
+from sluice.metadata import Stat
+from sluice.scheduling.job import Job
+from sluice.storage.partial import set_attributes
+from sluice.transports.contract import Listing, Transport
+from sluice.transports.rsync.command import Meter, Outcome, Run, Tools
+from sluice.transports.rsync.output import entries
+from sluice.transports.rsync.transport import Offer, RsyncTransport
+from sluice.urls import Url, escape
+from sluice.workers import launch
+
+_MOST_LINKS = 8
+
+
+class Server:
+    def __init__(self, offer: Offer) -> None:
+        program = shutil.which("rsync")
+        self.sftp = offer.sftp
+        self.lacking = "this machine" if not program else "" if offer.rsync else "the server"  # has no rsync
+        self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), offer.restricted)
+        self.flushes = True  # until its rsync refuses the option
+        self._one_at_a_time = False  # rrsync, unless told otherwise, locks its directory
+        self._running = 0
+        self._turns = asyncio.Condition()
+        self._listings: dict[Url, Listing] = {}
+
+    @classmethod
+    async def meet(cls, job: Job) -> "Server":
+        server = cls(await job.call(RsyncTransport.survey))
+        if server.lacking and not server.sftp:
+            message = (
+                f"the server offers no SFTP with this key, and {server.lacking} has no rsync; install it"
+            )
+            raise TransferError(Kind.UNSUPPORTED, message)
+        return server
+
+    async def attempt(self, job: Job, run: Run, meter: Meter) -> Outcome:
+        """Run rsync once. A run that was refused for a reason which we can mend does not count."""
+        while True:
+            run = run._replace(flush=run.flush and self.flushes)
+            async with self._turn() as alone:
+                lease = await job.host.streams.bulk(job.order)
+                outcome = await job.attempt(lease, RsyncTransport.rsync, meter, self.tools, run)
+            kind = outcome.error and outcome.error.kind
+            if kind is Kind.UNSUPPORTED and run.flush:
+                self.flushes = False
+            elif kind is Kind.BUSY and not alone:
+                self._one_at_a_time = True
+            else:
+                return outcome
+            meter.start = meter.position
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[bool]:
+        async with self._turns:
+            await self._turns.wait_for(lambda: not (self._one_at_a_time and self._running))
+            self._running += 1
+        try:
+            yield self._one_at_a_time
+        finally:
+            self._running -= 1
+            async with self._turns:
+                self._turns.notify_all()
+
+    async def call(self, job: Job, run: Run) -> bytes:
+        """Run rsync until it works or has failed for good."""
+        while True:
+            began = asyncio.get_running_loop().time()
+            try:
+                output, error = await self.attempt(job, run, Meter())
+                if not error:
+                    return output
+                raise error
+            except TransferError as failure:
+                await job.recover(failure, began)
+
+    async def look(self, job: Job, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
+        """What is at these relative paths. Only SFTP follows a link at the end of one."""
+        if self.sftp:
+            return await job.call(RsyncTransport.look, directory, names)
+        try:
+            return dict(entries(await self.call(job, Run(directory, ("-l", "--ignore-missing-args"), names))))
+        except TransferError as error:
+            if error.kind is not Kind.NOT_FOUND:
+                raise
+            return {}
+
+    async def resolve(self, job: Job, url: Url) -> tuple[Url, Stat]:
+        """Follow links. rrsync refuses to, so then the URL that is returned is that of the target."""
+        if self.sftp:
+            return url, await job.call(Transport.stat, url, False)
+        for _ in range(_MOST_LINKS):
+            url = plain(url)
+            if url.path in ("/", "/~"):
+                return url, Stat("directory")
+            if not (stat := (await self.look(job, url.parent, [url.name])).get(url.name)):
+                raise TransferError(
+                    Kind.NOT_FOUND, "the server has no such file or directory; check the path"
+                )
+            if stat.target is None:
+                return url, stat
+            url = Url(url.origin, posixpath.join(url.parent.path, escape(stat.target)))
+        raise TransferError(Kind.INVALID, f"it leads through more than {_MOST_LINKS} symbolic links")
+
+    async def list(self, job: Job, directory: Url) -> Listing:
+        """Without SFTP. A run costs too much for one directory, so the first lists all that lie below."""
+        if directory not in self._listings:
+            found: dict[str, Listing] = {"": []}
+            for path, stat in entries(await self.call(job, Run(directory, ("-r", "-l")))):
+                parent, _, name = path.rpartition("/")
+                if path != ".":
+                    found.setdefault(parent, []).append((name, stat))
+                    if stat.kind == "directory":
+                        found.setdefault(path, [])
+            self._listings |= {directory.child(path) if path else directory: found[path] for path in found}
+        return self._listings.pop(directory)
+
+    async def shape(self, job: Job, wanted: Iterable[tuple[Url, Stat]], options: tuple[str, ...]) -> None:
+        """Without SFTP: make directories or links, with their parents, by sending a model of them."""
+        by_root: dict[str, dict[str, Stat]] = {}
+        for url, stat in wanted:
+            path = plain(url).file_path + "/"
+            root = "/~/" if path.startswith("/~/") else "/"
+            if path != root:
+                by_root.setdefault(root, {})[path[len(root) : -1]] = stat
+        for root, stats in by_root.items():
+            try:
+                with tempfile.TemporaryDirectory(prefix="sluice-") as model:
+                    _build(model, stats)
+                    await self.call(job, Run(Url(job.url.origin, root), options, [*stats], f"{model}/", True))
+            except OSError as error:
+                raise local_error(error, error.filename or "") from None
+
+
+def plain(url: Url) -> Url:
+    """rrsync refuses `..`."""
+    return Url(url.origin, "/" + posixpath.normpath(url.path).lstrip("/"))
+
+
+def _build(model: str, stats: dict[str, Stat]) -> None:
+    for name, stat in stats.items():
+        path = f"{model}/{name}"
+        os.makedirs(os.path.dirname(path) if stat.target else path, exist_ok=True)
+    for name, stat in sorted(stats.items(), reverse=True):
+        if stat.target:
+            os.symlink(stat.target, f"{model}/{name}")
+        else:
+            set_attributes(f"{model}/{name}", stat)

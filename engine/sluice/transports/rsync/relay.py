@@ -1,0 +1,158 @@
+"""Carries bytes between the local rsync and an ssh channel, with back-pressure both ways."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import asyncssh
+
+from sluice.metadata import Stat, local_stat
+from sluice.network.link import Link
+from sluice.network.ssh import lost
+from sluice.storage.pieces import changed
+from sluice.transports import MIB
+from sluice.transports.rsync.command import Meter
+from sluice.transports.rsync.process import MOST_COMPLAINTS
+
+_WINDOW = 3 * MIB  # what stock TCP buffers keep in flight
+_LEAST_WINDOW = 16 * 1024
+_STEP = 256 * 1024
+
+
+class Relay(asyncssh.SSHClientSession[bytes]):
+    """A far command. While we hold a step of its output, the channel's window is not renewed."""
+
+    def __init__(self, link: Link, meter: Meter) -> None:
+        self.complaints = b""
+        self._link = link
+        self._meter = meter
+        self._received: deque[bytes] = deque()
+        self._held = 0
+        self._at_end = False
+        self._arrived, self._writable, self._closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._writable.set()
+
+    async def start(self, ssh: asyncssh.SSHClientConnection, command: bytes) -> None:
+        try:
+            text = cast(str, command)  # asyncssh sends bytes as they are, and a path need not be UTF-8
+            await ssh.create_session(
+                lambda: self, text, encoding=None, window=self._window(), env={}, send_env=[]
+            )
+        except asyncssh.ChannelOpenError as error:
+            if ssh.is_closed() or error.code != asyncssh.OPEN_REQUEST_SESSION_FAILED:
+                raise lost(error.reason) from None
+            self.complaints = b"the server runs no commands: rsync not found"
+            self.connection_lost(None)
+        except (OSError, asyncssh.Error) as error:
+            raise lost(error) from None
+
+    def _window(self) -> int:
+        link = self._link
+        window = link.route.settings.ssh.window or _WINDOW
+        if link.pacer:  # a larger one would fill in bursts that show on the wire
+            return min(window, max(int(link.pacer.rate * max(3 * link.round_trip, 0.02)), _LEAST_WINDOW))
+        return window
+
+    @property
+    def _step(self) -> int:
+        return min(self._link.quantum, _STEP)
+
+    def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
+        self._channel = chan
+        chan.set_write_buffer_limits(self._step, self._step // 2)
+
+    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+        if datatype:
+            self.complaints = (self.complaints + data)[:MOST_COMPLAINTS]
+            return
+        self._received.append(data)
+        self._held += len(data)
+        self._arrived.set()
+        if self._held >= self._step:
+            self._channel.pause_reading()
+
+    def eof_received(self) -> bool:
+        self._at_end = True
+        self._arrived.set()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.eof_received()
+        self._writable.set()
+        self._closed.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    async def read(self) -> bytes:
+        """At most one step. Empty at the end."""
+        while not self._received and not self._at_end:
+            self._arrived.clear()
+            await self._arrived.wait()
+        parts, room = [], self._step
+        while self._received and room:
+            part = self._received.popleft()
+            if len(part) > room:
+                self._received.appendleft(part[room:])
+            parts.append(part[:room])
+            room -= len(parts[-1])
+        data = b"".join(parts)
+        await self._count(data)
+        self._held -= len(data)
+        if self._held < self._step:
+            self._channel.resume_reading()
+        return data
+
+    async def pass_inward(self, outlet: socket.socket, check: Callable[[], None]) -> None:
+        """If rsync has ended, the rest is dropped, so that the far side's last words still arrive."""
+        loop = asyncio.get_running_loop()
+        while data := await self.read():
+            with contextlib.suppress(ConnectionError):
+                await loop.sock_sendall(outlet, data)
+            check()
+        with contextlib.suppress(OSError):
+            outlet.shutdown(socket.SHUT_WR)
+
+    async def pass_outward(self, inlet: socket.socket, watched: Sequence[tuple[str, Stat]]) -> None:
+        """Bytes go on only if the files are unchanged after rsync read them, so no mix is completed."""
+        loop = asyncio.get_running_loop()
+        with contextlib.suppress(ConnectionError):
+            while data := await loop.sock_recv(inlet, self._step):
+                for path, stat in watched:
+                    if not is_unchanged(path, stat):
+                        raise changed(path)
+                await self._count(data)
+                self._channel.write(data)
+                await self._writable.wait()
+        inlet.shutdown(socket.SHUT_RD)
+        self.end_input()
+
+    async def _count(self, data: bytes) -> None:
+        await self._link.pace(len(data))
+        self._meter.position += len(data)
+
+    def end_input(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._channel.write_eof()
+
+    async def status(self) -> int | None:
+        """Negative for a signal, and None if the server told nothing."""
+        await self._closed.wait()
+        return self._channel.get_returncode()
+
+    def close(self) -> None:
+        self._channel.abort()
+
+
+def is_unchanged(path: str, stat: Stat) -> bool:
+    try:
+        return local_stat(os.stat(path)).version == stat.version
+    except OSError:
+        return False

@@ -1,0 +1,132 @@
+"""The calls that `rsyncssh` has beyond those of `sftp`."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat, settling_time
+from sluice.network.ssh import lost
+from sluice.tasks import Tasks
+from sluice.transports.rsync.command import Meter, Outcome, Run, Tools, far_command
+from sluice.transports.rsync.output import failure
+from sluice.transports.rsync.process import Process, started
+from sluice.transports.rsync.relay import Relay
+from sluice.transports.sftp import wire
+from sluice.transports.sftp.files import stored
+from sluice.transports.sftp.session import remote_path, status_of
+from sluice.transports.sftp.transport import SftpTransport
+from sluice.transports.sftp.wire import Fields, string, uint32
+from sluice.urls import Url
+
+_NO_SUCH_COMMAND = 127
+_OPEN_AT_ONCE = 128
+_FOR_READING = uint32(1) + uint32(0)
+_LOOK_BYTES = 100  # what one question and its answer add to the traffic
+_LOOKS_A_STEP = 40
+
+
+class Offer(NamedTuple):
+    """What the server lets this key do."""
+
+    sftp: bool
+    rsync: bool
+    restricted: bool
+
+
+class RsyncTransport(SftpTransport):
+    async def survey(self) -> Offer:
+        async with Tasks() as tasks:
+            sftp = tasks.start(self._has_sftp())
+            async with self._command(b"rsync --version", Meter()) as relay:
+                relay.end_input()
+                said = b""
+                while len(said) < 64 * 1024 and (more := await relay.read()):
+                    said += more
+                status = None if more else await relay.status()
+        if status is None and (await self.connection.get()).is_closed():
+            raise lost()
+        answered = bool(re.match(rb"rsync +version", said))
+        # rrsync runs neither of the two.
+        restricted = not (answered or sftp.result() or status == _NO_SUCH_COMMAND)
+        return Offer(sftp.result(), answered or restricted, restricted)
+
+    async def _has_sftp(self) -> bool:
+        try:
+            await self.session()
+        except TransferError as error:
+            if error.kind is not Kind.UNSUPPORTED:
+                raise
+            return False
+        return True
+
+    async def look(self, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
+        """By SFTP, in one round trip, with links followed. What cannot be seen is left out."""
+        sftp = await self.session()
+        base, asked, found = remote_path(directory).rstrip(b"/") + b"/", [], {}
+        for count, name in enumerate(names):
+            if not count % _LOOKS_A_STEP:
+                await self.link.pace(_LOOK_BYTES * min(len(names) - count, _LOOKS_A_STEP))
+            asked.append(sftp.send(wire.STAT, string(base + os.fsencode(name))))
+        now = time.time()
+        for name, pending in zip(names, asked, strict=True):
+            reply = await pending
+            if reply.kind == wire.ATTRS:
+                stat = Fields(reply.body).attributes()
+                wait = settling_time(now - (stat.mtime_ns or 0) / 1e9)
+                found[name] = stat._replace(settles_in=wait) if wait else stat
+            elif reply.kind != wire.STATUS:
+                raise sftp.error(reply)
+        return found
+
+    async def flush(self, urls: Sequence[Url], size: int) -> None:
+        """By SFTP, for an rsync that is too old to do it."""
+        sftp = await self.session()
+        self.link.allow_for(size)
+        for start in range(0, len(urls), _OPEN_AT_ONCE):
+            paths = map(remote_path, urls[start : start + _OPEN_AT_ONCE])
+            flushes = []
+            for opening in [sftp.send(wire.OPEN, string(path) + _FOR_READING) for path in paths]:
+                handle = string(sftp.expect(await opening, wire.HANDLE).string())
+                flushes.append(sftp.extended(b"fsync@openssh.com", handle))
+                sftp.send(wire.CLOSE, handle)
+            for flushed in flushes:
+                if flushed and status_of(await flushed) != wire.NOT_OFFERED:
+                    stored(sftp, await flushed)
+
+    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:
+        """A failure that rsync itself reports is in the outcome, since some files may have moved."""
+        async with started(tools, run) as process:
+            ssh = await self.connection.get()
+            self.link.allow_for(2 * run.size)
+            far_status, complaints = await self._converse(process, meter, tools, run)
+            status = await process.wait()
+            if not (status or far_status):
+                return Outcome(process.output(), None)
+            if far_status is None and ssh.is_closed():
+                raise lost()
+            error = failure(complaints + b"\n" + process.complaints(), far_status or status, run.push)
+            return Outcome(process.output(), error)
+
+    async def _converse(
+        self, process: Process, meter: Meter, tools: Tools, run: Run
+    ) -> tuple[int | None, bytes]:
+        if not (call := await process.call()):
+            return None, b""
+        asked, outlet, inlet = call
+        async with self._command(far_command(tools, run, asked), meter) as relay, Tasks() as tasks:
+            tasks.start(relay.pass_inward(outlet, process.check_output_size))
+            await relay.pass_outward(inlet, run.watched)
+            return await relay.status(), relay.complaints
+
+    @contextlib.asynccontextmanager
+    async def _command(self, command: bytes, meter: Meter) -> AsyncIterator[Relay]:
+        relay = Relay(self.link, meter)
+        await relay.start(await self.connection.get(), command)
+        try:
+            yield relay
+        finally:
+            relay.close()
