@@ -133,16 +133,16 @@ def exclusive(bed: Bed) -> Iterator[None]:
 
 @contextmanager
 def _borrowed(bed: Bed) -> Iterator[None]:
-    """A bed that was up stays up."""
+    """A bed that was there stays, even if it had to be built again."""
     with exclusive(bed):
-        if bed.is_up:
-            yield
-            return
-        bed.up()
+        was_there = bed.root.exists()
+        if not bed.is_up:
+            bed.up()
         try:
             yield
         finally:
-            bed.down()
+            if not was_there:
+                bed.down()
 
 
 def _build_bundle(path: Path) -> None:

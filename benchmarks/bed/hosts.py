@@ -25,6 +25,7 @@ ACCOUNTS = {"bench": 61001, "bench2": 61002}  # they exist only in the bed's own
 LOGIN = "bench"
 PROGRAMS = ("ip", "tc", "nginx", "sshd", "ssh-keygen", "openssl", "nsenter", "unshare", "setpriv")
 
+_READY = "layout-1"  # raise it when a bed that is already up would no longer do
 _STOCK_TCP = (
     "net.ipv4.tcp_rmem=4096 131072 6291456",
     "net.ipv4.tcp_wmem=4096 16384 4194304",
@@ -57,7 +58,8 @@ UsePAM no
 PasswordAuthentication no
 Subsystem sftp internal-sftp
 """
-_WITH_ACCOUNTS = 'mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/group" /etc/group && exec "$@"'
+# A bind mount on /etc/passwd would fall off as soon as someone ran useradd.
+_WITH_ACCOUNTS = 'mount -t overlay -o "lowerdir=$0/accounts:/etc" accounts /etc && exec "$@"'
 
 
 def address(link: str, side: Side = "origin") -> str:
@@ -105,7 +107,7 @@ class Bed:
 
     @property
     def is_up(self) -> bool:
-        return (self.etc / "ready").exists() and self._namespace_file("origin").exists()
+        return (self.etc / _READY).exists() and self._namespace_file("origin").exists()
 
     @property
     def origin_counters(self) -> Path:
@@ -144,7 +146,7 @@ class Bed:
         except BaseException:
             self.down()
             raise
-        (self.etc / "ready").touch()
+        (self.etc / _READY).touch()
 
     def down(self) -> None:
         if not self.root.exists():
@@ -163,7 +165,7 @@ class Bed:
         return Path("/run/netns", self.namespace(side))
 
     def _make_directories(self) -> None:
-        for directory in (self.etc, self.memory, self.disk):
+        for directory in (self.etc / "accounts", self.memory, self.disk):
             directory.mkdir(parents=True)
         call("mount", "-t", "tmpfs", "-o", "size=90%,nr_inodes=0,mode=755", "sluice-bed", self.memory)
 
@@ -171,8 +173,8 @@ class Bed:
         etc = self.etc
         users = [f"{name}:*:{uid}:{uid}::{self.memory}:/bin/sh\n" for name, uid in ACCOUNTS.items()]
         groups = [f"{name}:x:{uid}:\n" for name, uid in ACCOUNTS.items()]
-        (etc / "passwd").write_text("".join(users) + Path("/etc/passwd").read_text())
-        (etc / "group").write_text("".join(groups) + Path("/etc/group").read_text())
+        (etc / "accounts/passwd").write_text("".join(users) + Path("/etc/passwd").read_text())
+        (etc / "accounts/group").write_text("".join(groups) + Path("/etc/group").read_text())
         for key in ("key", "host_key"):
             call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", etc / key)
         hosts = ",".join(f"[{address(link)}]:{PORTS['sftp']}" for link in SUBNETS)
