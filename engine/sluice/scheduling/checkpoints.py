@@ -4,12 +4,24 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
+from sluice.errors import Kind, TransferError
+from sluice.scheduling.backoff import GaveUp
 from sluice.scheduling.spans import Spans
 from sluice.storage.journal import Journal, Record
 
 _LOOK_SECONDS = 0.05
 _PARTS = 40
 _LONGEST_STEP = 1024**3
+_LOCKED_OUT = (Kind.AUTHENTICATION, Kind.FORBIDDEN, Kind.IDENTITY, Kind.RESOLUTION)
+
+
+def may_go_on_later(ending: BaseException) -> bool:
+    """Whether what has moved keeps its worth: the user can renew a signature, or wait for the server."""
+    if not isinstance(ending, TransferError):
+        return isinstance(ending, asyncio.CancelledError)
+    if isinstance(ending, GaveUp):
+        return ending.kind not in (Kind.CHANGED, Kind.CORRUPT)
+    return ending.kind in _LOCKED_OUT
 
 
 class Checkpoints:

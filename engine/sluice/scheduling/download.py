@@ -8,7 +8,7 @@ import time
 from sluice.errors import Kind, TransferError, local_error
 from sluice.metadata import Stat
 from sluice.scheduling.backoff import GaveUp
-from sluice.scheduling.checkpoints import Checkpoints
+from sluice.scheduling.checkpoints import Checkpoints, may_go_on_later
 from sluice.scheduling.job import Job
 from sluice.scheduling.pieces import Pieces
 from sluice.scheduling.spans import Spans
@@ -57,8 +57,8 @@ class FileDownload:
             keep = False
             try:
                 return await self._download()
-            except (asyncio.CancelledError, GaveUp):
-                keep = bool(self._journal and self._journal.load())
+            except BaseException as ending:
+                keep = may_go_on_later(ending) and bool(self._journal and self._journal.load())
                 raise
             finally:
                 if self._journal:
@@ -142,7 +142,8 @@ class FileDownload:
 
             first.on_stat = on_stat
             try:
-                await pieces.begin(await streams.light(self._listed_size), first)
+                lease = await streams.light(self._listed_size, urgent=not self._wants_digests)
+                await pieces.begin(lease, first)
             finally:
                 first.on_stat = None
         assert self._stat
@@ -199,6 +200,7 @@ class FileDownload:
             self._job.coordinator.room.reserved(self.partial, self.spans),
             self._job.showing(self.spans, self._path),
         ):
+            self._drop_orphaned_journal()
             self.partial.resize(stat.size)
             async with Tasks() as tasks:
                 if self._verifier and not self.spans.algorithm:
@@ -207,6 +209,13 @@ class FileDownload:
                     await self._move_with_checkpoints(stat, pieces, tasks)
                 else:
                     await pieces.wait_for_those_running()
+
+    def _drop_orphaned_journal(self) -> None:
+        """It could pass for the record of our new partial file, since inode numbers are used again."""
+        path = self.partial.journal_path
+        if not self._journal and path and os.path.exists(path) and (orphan := Journal.open(path)):
+            orphan.clear()
+            orphan.close(keep=False)
 
     async def _move_with_checkpoints(self, stat: Stat, pieces: Pieces[Writer], tasks: Tasks) -> None:
         if self._resumable and self.spans.size > LARGEST_LIGHT:
@@ -224,9 +233,10 @@ class FileDownload:
         tasks.start_helper(checkpoints.keep_up())
         try:
             await pieces.move_the_rest()
-        except (asyncio.CancelledError, GaveUp):
-            with contextlib.suppress(OSError):
-                await to_the_end(checkpoints.save())
+        except BaseException as ending:
+            if may_go_on_later(ending):
+                with contextlib.suppress(OSError):
+                    await to_the_end(checkpoints.save())
             raise
 
     def _writer(self, start: int, end: int) -> Writer:

@@ -40,6 +40,12 @@ class Job:
         self._backoff: Backoff | None = None
         self._restarts = 0
 
+    def one_try(self) -> "Job":
+        """For work that is thrown away if it fails: its gains do not renew this job's attempts."""
+        job = _Try(self.coordinator, self.url, self.result)
+        job.order = self.order
+        return job
+
     async def call(self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """Call a method of `Transport` until it works or has failed for good."""
         while True:
@@ -119,3 +125,13 @@ class Job:
         self.progressed()
         self.expect(size)
         self.coordinator.tally.file_done(url, path, size)
+
+
+class _Try(Job):
+    __slots__ = ()
+
+    async def recover(self, error: TransferError, began: float) -> None:
+        """A failure to store may be that of an earlier write, reported late, so no piece can be trusted."""
+        if error.kind is Kind.NO_SPACE:
+            raise error
+        await super().recover(error, began)

@@ -89,14 +89,14 @@ class Streams:
         settled = self._bulk_running <= tuner.bulk and all(stream.connected for stream in self.all)
         return settled and bool(self._light or (self._bulk and not self._bulk[0].spare))
 
-    async def light(self, size: int | None = None) -> Lease:
+    async def light(self, size: int | None = None, urgent: bool = False) -> Lease:
         load = self._capacity
         if self._shared:
             load = min(max(size or 0, load // self._traits.depth), LARGEST_LIGHT)
         if not (self._light or self._bulk or self._is_held()) and (stream := self._stream_for_light(load)):
             return self._lease(stream, load)
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
-        self._light.append((load, future))
+        (self._light.appendleft if urgent else self._light.append)((load, future))
         return await self._wait(future, dispatch=len(self._light) == 1)
 
     async def bulk(self, order: int, spare: bool = False, warm_only: bool = False) -> Lease:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from sluice.errors import Kind, TransferError, local_error
 from sluice.metadata import Stat, local_stat
 from sluice.scheduling.backoff import GaveUp
-from sluice.scheduling.checkpoints import Checkpoints
+from sluice.scheduling.checkpoints import Checkpoints, may_go_on_later
 from sluice.scheduling.host import HostFault
 from sluice.scheduling.job import Job
 from sluice.scheduling.leftovers import Leftovers
@@ -41,22 +41,25 @@ class FileUpload:
 
     async def run(self) -> Stat:
         try:
-            fd = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-            self._file = OpenFile(self._path, self._path, os.getpid(), fd, os.fstat(fd).st_ino)
+            self._file = self._open()
             keep = False
             try:
                 return await self._upload()
-            except (asyncio.CancelledError, GaveUp):
-                keep = bool(self._journal and self._journal.load())
+            except BaseException as ending:
+                keep = may_go_on_later(ending) and bool(self._journal and self._journal.load())
                 raise
             finally:
-                os.close(fd)
+                os.close(self._file.fd)
                 if self._journal:
                     self._journal.close(keep)
                 if self._temporary and not keep:
                     await to_the_end(self._remove_temporary())
         except OSError as error:
             raise local_error(error, self._path) from None
+
+    def _open(self) -> OpenFile:
+        fd = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+        return OpenFile(self._path, self._path, os.getpid(), fd, os.fstat(fd).st_ino)
 
     async def _upload(self) -> Stat:
         while True:
@@ -74,6 +77,8 @@ class FileUpload:
             except TransferError as error:
                 if error.kind in (Kind.CHANGED, Kind.CORRUPT) and not isinstance(error, GaveUp):
                     await self._job.restart(error)
+                    old, self._file = self._file, self._open()  # another file may have the name by now
+                    os.close(old.fd)
                 else:
                     if error.kind is Kind.NO_SPACE:  # do not sit on the server's last bytes while waiting
                         await self._start_afresh()
@@ -87,15 +92,21 @@ class FileUpload:
         await self._remove_temporary()
 
     async def _send(self) -> bool:
-        """False if it must be done again, straight to the final name."""
+        """False if it must be done again in a plainer way: in one piece, or straight to the final name."""
         job, host = self._job, self._job.host
-        in_pieces = host.traits.puts_pieces and self._size > host.first_piece
+        in_pieces = host.takes_pieces and self._size > host.first_piece
         if in_pieces:
             host.streams.ahead = max(host.streams.ahead, self._size // LARGEST_LIGHT)
         target = self._leftovers.temporary_for(job) if await self._leftovers.may_rename(job) else None
         self._temporary = target
         if target and in_pieces:
-            reader, stored = await self._send_in_pieces(target)
+            try:
+                reader, stored = await self._send_in_pieces(target)
+            except TransferError as error:
+                if error.kind is not Kind.UNSUPPORTED:
+                    raise
+                host.takes_pieces = False
+                return False
         else:
             reader, stored = await self._send_whole(target or job.url)
         await self._verify(reader, stored)
@@ -128,7 +139,7 @@ class FileUpload:
             raise
 
     async def _send_in_pieces(self, fresh: Url) -> tuple[Reader, Stat | None]:
-        job = self._job
+        job = self._job.one_try()
         spans = Spans(self._size)
         target = self._temporary = await self._resume(spans) or fresh
 
@@ -142,7 +153,7 @@ class FileUpload:
             await job.attempt(
                 await job.host.streams.light(), Transport.put, self._reader(0, 0), target, True, Finish.OPEN
             )
-        await job.call(Transport.check_room, target.parent, self._size - spans.moved)
+        await self._job.call(Transport.check_room, target.parent, self._size - spans.moved)
         with job.showing(spans, self._path), _temporary_must_exist():
             async with Tasks() as tasks:
                 if self._journal:
@@ -161,7 +172,7 @@ class FileUpload:
             return None
         if not TEMPORARY_NAME.fullmatch(record.partial):
             return None
-        earlier = self._leftovers.adopt(job.url.parent.child(record.partial))
+        earlier = job.url.parent.child(record.partial)
         try:
             stat = await job.call(Transport.stat, earlier, False)
         except TransferError as error:
@@ -171,7 +182,7 @@ class FileUpload:
         if not record.spans[-1].end <= (stat.size or 0) <= self._size:
             return None
         spans.restore(record.spans)
-        return earlier
+        return self._leftovers.adopt(earlier)
 
     def _source_key(self) -> str:
         return source_key(self._path, self._stat)
@@ -195,13 +206,14 @@ class FileUpload:
 
     async def _remove_temporary(self) -> None:
         """One short try: what it misses, a later upload to the same directory sweeps away."""
-        temporary, self._temporary = self._temporary, None
-        if temporary:
-            with contextlib.suppress(TransferError, TimeoutError):
+        job = self._job
+        if self._temporary:
+            try:
                 async with asyncio.timeout(_CLEAN_UP_SECONDS):
-                    await self._job.attempt(await self._job.host.streams.light(), Transport.remove, temporary)
-                    return
-            self._leftovers.abandon(self._job, temporary)
+                    await job.attempt(await job.host.streams.light(), Transport.remove, self._temporary)
+            except (TransferError, TimeoutError):
+                self._leftovers.abandon(job, self._temporary)
+            self._temporary = None  # not before, since a cancellation must lead to another try
 
 
 @contextlib.contextmanager

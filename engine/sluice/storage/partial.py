@@ -99,11 +99,11 @@ class Partial:
         os.fsync(self.fd)
 
     def publish(self, stat: Stat, flush: bool) -> None:
-        set_attributes(self.fd, stat)
         if flush:
             self.flush()
         else:
             os.close(os.dup(self.fd))  # NFS reports a failed write at close, which would drop our lock
+        set_attributes(self.fd, stat)  # last, since a later run could not reuse a read-only file
         os.rename(self.file.path, self.final)
         self._published = True
 

@@ -116,7 +116,7 @@ class Writes:
 
 def stored(session: Session, reply: Reply) -> None:
     """SFTP version 3 has no code for a full disk: a write, flush or close just fails."""
-    if status_of(reply) == wire.FAILURE:
+    if status_of(reply) in (wire.FAILURE, wire.DISK_FULL, wire.OVER_QUOTA):
         message = "the server could not store the data; its disk or quota is probably full"
         raise TransferError(Kind.NO_SPACE, message, passing=True, code=wire.FAILURE)
     session.expect(reply, wire.STATUS)

@@ -22,6 +22,7 @@ STATUS, HANDLE, DATA, NAME, ATTRS = range(101, 106)
 EXTENDED, EXTENDED_REPLY = 200, 201
 OK, EOF, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE = range(5)
 NOT_OFFERED = 8
+DISK_FULL, OVER_QUOTA = 14, 15  # of later versions, but some servers send them all the same
 HAS_SIZE, HAS_OWNER, HAS_MODE, HAS_TIMES, HAS_EXTENSIONS = 1, 2, 4, 8, 0x80000000
 
 _HEADER = struct.Struct(">IBI")  # length, type and request number
