@@ -17,7 +17,7 @@ class Background:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._transports = set()
+        self._transports, self._handlers = set(), set()
         self._placeholder = self._bind()  # keeps the port ours while the server is away
         self.port = self._placeholder.getsockname()[1]
         self.start()
@@ -35,6 +35,7 @@ class Background:
 
     def start(self):
         """Listen again after `stop`, on the same port."""
+        self._serving = True
         self._server = self._call(self.listen(self._bind()))
 
     def stop(self):
@@ -46,14 +47,17 @@ class Background:
 
         async def guarded(reader, writer):
             self._transports.add(writer.transport)
+            self._handlers.add(asyncio.current_task())  # the loop holds only weak references
             try:
-                await serve(reader, writer)
+                if self._serving:  # it may have been accepted just before `stop`
+                    await serve(reader, writer)
             except (ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
                 pass
             except Exception as mistake:
                 self._mistakes.append(mistake)
             finally:
                 self._transports.discard(writer.transport)
+                self._handlers.discard(asyncio.current_task())
                 writer.close()
 
         return guarded
@@ -70,6 +74,7 @@ class Background:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _stop(self):
+        self._serving = False
         self._server.close()
         for transport in [*self._transports]:
             transport.abort()

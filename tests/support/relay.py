@@ -8,7 +8,7 @@ from typing import Literal
 from tests.support.background import Background, forever, reset
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fate:
     """What becomes of one connection once `after` bytes have passed, both ways together."""
 

@@ -1,6 +1,7 @@
 """An HTTP and WebDAV server for the faults that real ones will not show on demand."""
 
 import asyncio
+import errno
 import os
 import re
 import time
@@ -71,6 +72,8 @@ class Exchange:
                 self.reply = Reply(409 if self.method in ("PUT", "MKCOL") else 404, body=b"nothing here")
             except (FileExistsError, IsADirectoryError):
                 self.reply = Reply(405)
+            except OSError as error:
+                self.reply = Reply(507 if error.errno == errno.ENOSPC else 500)
         return self.reply
 
     async def send(self, upto=None, rate=None):

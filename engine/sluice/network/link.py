@@ -1,10 +1,13 @@
 """A stream's way to its server. Every socket is made here, so binding and limits hold for all protocols."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import struct
+import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +22,8 @@ _NAME_LIFETIME = 60.0
 _SERVER_PACE = 50e6  # bytes a second: the slowest that a server is expected to flush or sum a file
 _NEXT_ADDRESS_DELAY = 0.3
 _TCP_INFO_RTT = struct.Struct("68xI")
+_TCP_INFO_ACKED = slice(120, 128)
+_MORE_THAN_KEEPALIVES = 4096
 _LARGEST_FIXED_BUFFER = 208 * 1024  # Linux's stock cap on SO_RCVBUF; above it, autotuning must do
 
 AddressInfo = tuple[Any, Any, int, str, tuple[Any, ...]]
@@ -40,6 +45,7 @@ class Names:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, int], tuple[float, asyncio.Future[Any]]] = {}
+        self._waiting: Counter[asyncio.Future[Any]] = Counter()
 
     async def look_up(self, host: str, port: int) -> list[AddressInfo]:
         expires, answer = self._known.get((host, port), (0.0, None))
@@ -48,6 +54,7 @@ class Names:
             answer = asyncio.ensure_future(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
             answer.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._known[host, port] = time.monotonic() + _NAME_LIFETIME, answer
+        self._waiting[answer] += 1
         try:
             return list(await asyncio.shield(answer))
         except (OSError, UnicodeError) as error:
@@ -55,6 +62,12 @@ class Names:
             cause = "the name service does not answer" if passing else "check its spelling"
             message = f"cannot find the host {host}; {cause}"
             raise TransferError(Kind.RESOLUTION, message, passing=passing, server=host) from None
+        finally:
+            self._waiting[answer] -= 1
+            if not self._waiting[answer]:
+                del self._waiting[answer]
+                if answer.cancel():  # it hangs, so the next attempt should ask anew
+                    self._known.pop((host, port), None)
 
 
 class Link:
@@ -70,6 +83,8 @@ class Link:
         self._names = names
         self._on_connected: Connected | None = on_connected
         self._began = time.monotonic()
+        self._sockets: list[socket.socket] = []
+        self._acknowledged = 0
 
     @property
     def quantum(self) -> int:
@@ -89,6 +104,18 @@ class Link:
     def allow_for(self, size: int) -> None:
         """The server is about to flush or sum `size` bytes, and will be silent meanwhile."""
         self.grace = max(self.grace, size / _SERVER_PACE)
+
+    def is_draining(self) -> bool:
+        """The kernel takes megabytes at once, and on a slow link only it sees them arrive."""
+        acknowledged = 0
+        for sock in self._sockets:
+            with contextlib.suppress(OSError):  # it has been closed
+                info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_ACKED.stop)
+                acknowledged += int.from_bytes(info[_TCP_INFO_ACKED], sys.byteorder)
+        if abs(acknowledged - self._acknowledged) < _MORE_THAN_KEEPALIVES:
+            return False
+        self._acknowledged = acknowledged
+        return True
 
     def established(self) -> None:
         """A transport calls this once the server has let it in, so that more streams may follow."""
@@ -124,6 +151,7 @@ class Link:
         info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_RTT.size)
         self.round_trip = _TCP_INFO_RTT.unpack(info)[0] / 1e6
         self._bound_receive_buffer(sock)
+        self._sockets = [*(other for other in self._sockets if other.fileno() >= 0), sock]
         self.pulse += 1
         return sock
 

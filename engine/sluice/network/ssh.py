@@ -77,6 +77,10 @@ class SshConnection:
                 host, port or (), options=options, config=self._config_files(),
                 known_hosts=trusted, client_factory=lambda: witness, **way,
             )  # fmt: skip
+        except asyncio.CancelledError:
+            if "sock" in way:  # asyncssh may not have taken it over yet
+                way["sock"].close()
+            raise
         except asyncssh.HostKeyNotVerifiable as error:
             raise _untrusted(options, trusted, witness.key, error) from None
         except asyncssh.PermissionDenied:
@@ -105,7 +109,7 @@ class SshConnection:
         if not (ssh_identity.local_user() or user):
             message = "this account has no name to log in with; write user@host in the URL, or set ssh.user"
             raise TransferError(Kind.INVALID, message)
-        personal = route.options.user_ssh_config and ssh_identity.has_home()
+        personal = ssh_identity.has_home() and route.options.user_ssh_config
         keys = ssh_identity.load_keys(ssh_identity.key_files(route))
         if not (keys or personal):
             message = (

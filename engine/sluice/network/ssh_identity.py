@@ -26,7 +26,10 @@ def local_user() -> str | None:
 
 
 def has_home() -> bool:
-    return os.path.expanduser("~") != "~"
+    """asyncssh refuses to start without one too, so it gets a stand-in under which nothing can be."""
+    if os.path.expanduser("~") == "~":
+        os.environ["HOME"] = os.devnull
+    return os.path.expanduser("~") != os.devnull
 
 
 def key_files(route: Route) -> list[str]:

@@ -12,7 +12,7 @@ from sluice.scheduling.backoff import Backoff
 from sluice.scheduling.cards import Cards
 from sluice.scheduling.streams import LARGEST_LIGHT, Lease, Stream, Streams
 from sluice.scheduling.tuner import Tuner
-from sluice.storage.pieces import Piece
+from sluice.storage.pieces import Piece, Writer
 from sluice.transports import TRAITS
 from sluice.urls import Origin
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _NO_WAY_IN = (Kind.RESOLUTION, Kind.CONTACT, Kind.IDENTITY, Kind.AUTHENTICATION, Kind.STALLED)
 _BROKEN_STREAM = (Kind.CONTACT, Kind.STALLED)
+_NO_SERVICE = (*_BROKEN_STREAM, Kind.BUSY)
 _BUSY_PAUSE = 0.2
 _WORK_PER_CALL = 16 * 1024  # so that empty files count as throughput too
 
@@ -39,6 +40,7 @@ class Host:
         self.hopeless = False  # a file has used up its attempts, and nothing has worked since
         self.connect_seconds = 0.0
         self.renames: bool | None = self.traits.renames
+        self.takes_pieces = self.traits.puts_pieces  # until the server shows otherwise
         self._coordinator = coordinator
         self._cards = Cards(settings.network.interfaces if origin.host else ())
         self.tuner = Tuner(
@@ -50,6 +52,7 @@ class Host:
         )
         self.streams = Streams(self.traits, self.tuner, self._open_stream)
         self._work = 0
+        self._outage: Backoff | None = None  # while the server lets us in, but serves nothing
 
     @functools.cached_property
     def _backoff(self) -> Backoff:
@@ -71,7 +74,9 @@ class Host:
         stream = lease.stream
         piece = lease.piece = args[0] if args and isinstance(args[0], Piece) else None
         try:
-            return await stream.worker.run(stream.number, method, args)
+            outcome = await stream.worker.run(stream.number, method, args)
+            self._outage = None
+            return outcome
         except TransferError as error:
             raise self._judge(lease, error) from None
         finally:
@@ -92,10 +97,30 @@ class Host:
         if error.kind is Kind.BUSY:
             self._slow_down(error, lease.began, now)
         if stream.connected or error.kind not in _NO_WAY_IN:
+            self._watch_for_outage(lease, error, now)
             return error
         if first_to_know:
             self._failed_to_connect(stream, error, lease.began, now)
         return HostFault(error.kind, error.message)
+
+    def _watch_for_outage(self, lease: Lease, error: TransferError, now: float) -> None:
+        """Queued files would otherwise each sit out their own attempts, which for a crowd takes hours."""
+        piece, streams = lease.piece, self.streams
+        confirmed = isinstance(piece, Writer) or self.traits.puts_pieces  # a PUT's bytes may lie in a buffer
+        if error.kind not in _NO_SERVICE or (piece and confirmed and piece.position > piece.start):
+            self._outage = None
+        elif streams.waiting and all(other.began >= lease.began for other in streams.leases):
+            self._outage = self._outage or Backoff(self.settings.retry, self.patient)
+            self._hold_back(self._outage, error, lease.began, now)
+
+    def _hold_back(self, backoff: Backoff, error: TransferError, began: float, now: float) -> None:
+        try:
+            delay = backoff.failed(error, began, now)
+        except TransferError as final:
+            self.streams.fail(final)
+            return
+        self.streams.paused_until = max(self.streams.paused_until, now + delay)
+        self._coordinator.tally.retrying(repr(self.origin), error, delay)
 
     def _slow_down(self, error: TransferError, began: float, now: float) -> None:
         """The whole host waits, then goes on with fewer streams. Each file still counts its own attempts."""
@@ -111,13 +136,7 @@ class Host:
             self.tuner.crowded(len(self.streams.all), now)
         elif not alive:
             self.tuner.start_afresh()
-            try:
-                delay = self._backoff.failed(error, began, now)
-            except TransferError as final:
-                self.streams.fail(final)
-                return
-            self.streams.paused_until = now + delay
-            self._coordinator.tally.retrying(repr(self.origin), error, delay)
+            self._hold_back(self._backoff, error, began, now)
 
     def _open_stream(self) -> Stream | None:
         coordinator = self._coordinator

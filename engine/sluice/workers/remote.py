@@ -19,6 +19,8 @@ from sluice.workers import launch
 from sluice.workers.channel import Channel
 from sluice.workers.worker import LONGEST_TICK, Usage
 
+_CANCEL_SECONDS = 3.0
+
 
 class _Call:
     def __init__(self, piece: Piece | None) -> None:
@@ -74,7 +76,12 @@ class RemoteWorker:
             await call.ended.wait()
         except asyncio.CancelledError:
             self._channel.send("cancel", number)
-            await to_the_end(call.ended.wait())
+            # A cancelled batch has no clock ticks left that would notice a stopped worker.
+            deadline = asyncio.get_running_loop().call_later(_CANCEL_SECONDS, self._kill)
+            try:
+                await to_the_end(call.ended.wait())
+            finally:
+                deadline.cancel()
             raise
         if call.error:
             raise call.error

@@ -148,7 +148,7 @@ class LocalWorker:
         """The one progress deadline: it covers look-up, connect, handshake, headers, body and close."""
         for number, state in [*self._streams.items()]:
             link = state.link
-            if link.pulse != state.pulse or link.waiting or not state.calls:
+            if link.pulse != state.pulse or link.waiting or not state.calls or link.is_draining():
                 state.pulse, state.silence = link.pulse, 0.0
                 continue
             state.silence += min(elapsed, LONGEST_TICK)

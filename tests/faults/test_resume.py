@@ -1,0 +1,332 @@
+"""Going on in a later run, second writers and leftovers."""
+
+import asyncio
+import contextlib
+import os
+import random
+import shutil
+import time
+import zlib
+from pathlib import Path
+
+import pytest
+
+from sluice import Download, Kind, Upload
+from sluice.metadata import Stat
+from sluice.storage.journal import Journal, Record, Span, source_key, upload_journal_path
+from sluice.storage.partial import Partial, unique_name
+from sluice.urls import parse_url
+from tests.faults.harness import (
+    PIECE,
+    carry_out,
+    download,
+    holds,
+    in_a_process,
+    rewrite,
+    until,
+    upload,
+    with_and_without_workers,
+    worker_processes,
+)
+from tests.support.daemon import wait_for
+from tests.support.files import MIB, write_aged
+from tests.support.outcomes import failure, succeeded
+from tests.support.relay import Fate
+from tests.support.scripted_http import Reply
+
+SIZE = 8 * MIB  # large enough for a journal
+OTHER = random.Random(2).randbytes(SIZE)
+
+
+def journals(directory):
+    return list(directory.rglob("*.journal"))
+
+
+async def interrupt(transfer, condition):
+    task = asyncio.create_task(transfer)
+    await until(lambda: task.done() or condition())
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+async def download_half(http, place, here, **keys):
+    async def script(exchange):
+        if exchange.start >= SIZE // 2:
+            await exchange.stall()
+
+    http.script, seen = script, len(http.exchanges)
+    await interrupt(
+        download(http, place, here, streams_per_host=1, **keys),
+        lambda: any(exchange.start >= SIZE // 2 for exchange in http.exchanges[seen:]),
+    )
+    http.script = None
+    assert journals(here)
+
+
+async def upload_a_part(server, here, home):
+    fate = Fate(rate=4 * MIB)
+    server.relay.fate = lambda _: fate
+    await interrupt(
+        upload(server, server.place, here, streams_per_host=1),
+        lambda: any(path.stat().st_size for path in journals(home)),
+    )
+    server.relay.fate = lambda _: Fate()
+    assert len(os.listdir(server.place.path)) == 1
+
+
+@with_and_without_workers
+@pytest.mark.parametrize(("scheme", "direction"), [("http", download), ("sftp", download), ("sftp", upload)])
+def test_killed_at_nine_tenths_the_next_run_moves_under_a_fifth(far, here, home, scheme, direction, workers):
+    server, size, fate = far(scheme, relayed=True), 32 * MIB, Fate(rate=10 * MIB)
+    source, destination = (server.place.path, here) if direction is download else (here, server.place.path)
+    content = write_aged(source / "f", size)
+    relay, url = server.relay, server.place.url("f")
+    relay.fate = lambda _: fate
+    request = Download(url, here / "f") if direction is download else Upload(here / "f", url)
+    with in_a_process([request], server, workers=workers, streams_per_host=2) as process:
+        wait_for(lambda: relay.carried > 0.8 * size, "most of the file", pause=0.002)
+        fate.rate = 1.5 * MIB  # so that on a busy machine too, the kill comes at the right byte
+        wait_for(lambda: relay.carried > 0.9 * size, "nine tenths of the file")
+        children = worker_processes(process.pid)
+        process.kill()
+    wait_for(lambda: not any(map(is_running, children)), "the workers to follow")
+    assert len(children) == workers - 1
+    assert not (destination / "f").exists()
+    fate.rate, before = float("inf"), relay.carried
+    succeeded([asyncio.run(direction(server, server.place, here))])
+    assert relay.carried - before < 0.2 * size
+    assert holds(destination, {"f": content}) and not journals(home)
+
+
+def is_running(pid):
+    with contextlib.suppress(OSError):
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+
+
+def watch_journal(monkeypatch, flushed, content):
+    """For each save, whether all that it records was in the latest of the `flushed` copies."""
+    verdicts, honest = [], Journal.save
+
+    def save(journal, record):
+        on_disk = flushed[-1] if flushed else b""
+        verdicts.extend(on_disk[start:end] == content[start:end] for start, end, _ in record.spans)
+        honest(journal, record)
+
+    monkeypatch.setattr(Journal, "save", save)
+    return verdicts
+
+
+@with_and_without_workers
+async def test_a_downloads_journal_records_only_what_was_flushed(http, here, monkeypatch, workers):
+    place, flushed = http.place(), []
+    verdicts = watch_journal(monkeypatch, flushed, place.write("f", SIZE))
+
+    def slow_flush(fd):
+        flushed.append(os.pread(fd, SIZE, 0) if os.path.isfile(fd) else b"")
+        time.sleep(0.05)  # more bytes arrive meanwhile
+
+    monkeypatch.setattr(os, "fsync", slow_flush)
+    succeeded([await download(http, place, here, bandwidth="12 MB/s", workers=workers)])
+    assert verdicts and all(verdicts)
+
+
+async def test_an_uploads_journal_records_only_what_the_server_flushed(sftp, here, monkeypatch):
+    place, flushed = sftp.place(), []
+    verdicts = watch_journal(monkeypatch, flushed, write_aged(here / "f", SIZE))
+
+    async def script(call):
+        if call.name == "fsync":
+            flushed.append(Path(call.path).read_bytes())
+            await asyncio.sleep(0.05)
+
+    sftp.script = script
+    succeeded([await upload(sftp, place, here, bandwidth="12 MB/s")])
+    assert verdicts and all(verdicts)
+
+
+@pytest.mark.parametrize("algorithm", [None, "adler32"])
+async def test_a_cancelled_download_goes_on_and_is_still_verified(http, here, algorithm):
+    place = http.place()
+    content = place.write("f", SIZE)
+    checksum = algorithm and f"adler32:{zlib.adler32(content):x}"
+    await download_half(http, place, here, checksum=checksum)
+    result = await download(http, place, here, checksum=checksum)
+    assert (result.moved, result.verified) == (SIZE // 2, ("size", algorithm or "version"))
+    assert holds(here, {"f": content})
+
+
+@pytest.mark.parametrize("status", [401, 403, 500])
+async def test_an_expired_signature_or_an_outage_does_not_cost_what_has_arrived(http, here, status):
+    place = http.place()
+    content = place.write("f", SIZE)
+
+    async def script(exchange):
+        if "old" in exchange.target and exchange.start >= SIZE // 2:
+            exchange.reply = Reply(status)
+
+    http.script = script
+    old, new = ([Download(f"{place.url('f')}?X-Amz-Signature={word}", here / "f")] for word in ("old", "new"))
+    failure(await carry_out(old, http, streams_per_host=1, attempts=2))
+    assert b"old" not in journals(here)[0].read_bytes()
+    assert (await carry_out(new, http))[0].moved == SIZE // 2
+    assert holds(here, {"f": content})
+
+
+async def test_a_download_that_proved_wrong_leaves_nothing_to_go_on_from(http, here):
+    place = http.place()
+    place.write("f", SIZE)
+    result = await download(http, place, here, checksum="crc32c:0", bandwidth="40 MB/s")
+    failure([result], Kind.CORRUPT)
+    assert holds(here, {})
+
+
+@pytest.mark.parametrize("change", ["content", "url", "query"])
+async def test_a_journal_is_not_trusted_for_another_source(http, here, change):
+    place, twin = http.place(), http.place()
+    place.write("f", SIZE)
+    twin.write("f", OTHER)
+    shutil.copystat(place.path / "f", twin.path / "f")  # the same size and validators
+    await download_half(http, place, here)
+    url = {"content": place.url("f"), "url": twin.url("f"), "query": place.url("f") + "?version=2"}[change]
+    if change == "content":
+        rewrite(place.path / "f", OTHER)
+    elif change == "query":
+        shutil.copy2(twin.path / "f", place.path / "f")
+    succeeded(await carry_out([Download(url, here / "f")], http))
+    assert holds(here, {"f": OTHER})
+
+
+def torn(journal, partial):
+    journal.write_bytes(journal.read_bytes().replace(b"4194304", b"5194304"))
+
+
+def of_a_later_format(journal, partial):
+    text = b'{"format": 2, "extents": "unknown"}'
+    journal.write_bytes(b"%08x %s\n" % (zlib.crc32(text), text))
+
+
+def journal_removed(journal, partial):
+    journal.unlink()
+
+
+def partial_shortened(journal, partial):
+    os.truncate(partial, PIECE)
+
+
+def partial_removed(journal, partial):
+    partial.unlink()
+
+
+@pytest.mark.parametrize(
+    "damage", [torn, of_a_later_format, journal_removed, partial_shortened, partial_removed]
+)
+async def test_damaged_leftovers_cost_only_the_resume(http, here, damage):
+    place = http.place()
+    content = place.write("f", SIZE)
+    await download_half(http, place, here)
+    damage(*journals(here), *here.glob("*.part"))
+    assert (await download(http, place, here)).moved == SIZE
+    assert holds(here, {"f": content})
+
+
+async def test_a_journal_does_not_outlive_its_partial_file(http, here):
+    """A new partial file often gets the inode number of one that was just removed."""
+    place = http.place()
+    content = place.write("f", SIZE)
+    await download_half(http, place, here)
+    (partial,) = here.glob("*.part")
+    os.truncate(partial, 0)
+
+    async def script(exchange):
+        await exchange.send(upto=1)
+        await exchange.stall()
+
+    http.script = script
+    with in_a_process([Download(place.url("f"), here / "f")], http) as process:
+        await until(lambda: partial.stat().st_size == SIZE)
+        process.kill()
+    http.script = None
+    succeeded([await download(http, place, here)])
+    assert holds(here, {"f": content})
+
+
+@pytest.mark.parametrize("change", ["none", "source", "partial removed", "partial emptied"])
+async def test_an_upload_goes_on_only_from_what_it_left(far, here, home, change):
+    server = far("sftp", relayed=True)
+    write_aged(here / "f", SIZE)
+    await upload_a_part(server, here, home)
+    (partial,) = server.place.path.iterdir()
+    if change == "source":
+        rewrite(here / "f", OTHER)
+    elif change != "none":
+        partial.unlink()
+    if change == "partial emptied":
+        server.place.write(partial.name, b"")
+    (result,) = succeeded([await upload(server, server.place, here)])
+    assert (result.moved < SIZE) == (change == "none")
+    assert holds(server.place.path, {"f": (here / "f").read_bytes()}) and not journals(home)
+
+
+def test_a_journal_of_version_1_still_opens(here, home):
+    """If this fails, an upgrade would cost users their unfinished transfers."""
+    partial = Partial(str(here / "visibilities.ms"), private=False)
+    partial.close(keep=False)
+    shutil.copytree(Path(__file__).with_name("journal-v1"), here, dirs_exist_ok=True)
+    journal = Journal.open(partial.journal_path)
+    record = journal.load()
+    journal.close(keep=True)
+    url = parse_url("https://data.example.org/visibilities.ms?run=7&X-Amz-Signature=0")
+    stat = Stat("file", 10_000_000, '"65a0-989680" 1700000000', digests=(("adler32", "0a1b2c3d"),))
+    spans = [Span(0, 4194304, 123456789), Span(6291456, 7000000, 987654321)]
+    assert record == Record(source_key(url.identity, stat), "4242", "adler32", spans)
+    name = "32555ea38401d8c7d7731c8d6b57df6b7c9a130b3ab6527532be85cdce0af950.journal"
+    assert (
+        upload_journal_path("/data/out", "@sftp://mover/out?") == f"{home}/.local/state/sluice/uploads/{name}"
+    )
+
+
+@pytest.mark.parametrize("scheme", ["http", "sftp", "file"])
+async def test_two_downloads_to_one_name_do_not_mix(far, here, scheme):
+    server = far(scheme)
+    files = server.place.write_tree({"a": SIZE, "b": SIZE})
+    batches = [[Download(server.place.url(name), here / "f")] for name in files]
+    for results in await asyncio.gather(
+        *(carry_out(batch, server, bandwidth="40 MB/s") for batch in batches)
+    ):
+        succeeded(results)
+    assert any(holds(here, {"f": content}) for content in files.values())
+
+
+@pytest.mark.parametrize("scheme", ["dav", "sftp"])
+@pytest.mark.parametrize("names", ["ab", "aa"])
+async def test_two_uploads_to_one_name_do_not_mix(far, here, scheme, names):
+    server = far(scheme)
+    contents = [write_aged(here / name, SIZE) for name in names]
+    slow, quick = ([Upload(here / name, server.place.url("f"))] for name in names)
+    under_way = asyncio.create_task(carry_out(slow, server, bandwidth="12 MB/s"))
+    await asyncio.sleep(0.2)
+    succeeded(await carry_out(quick, server) + await under_way)
+    assert any(holds(server.place.path, {"f": content}) for content in contents)
+
+
+@pytest.mark.parametrize("scheme", ["scripted dav", "sftp"])  # nginx lists no hidden files
+async def test_an_upload_sweeps_away_only_our_own_dead_leftovers(far, here, scheme):
+    server = far(scheme)
+    content = write_aged(here / "f", 10)
+    kept = server.place.write_tree({unique_name("being sent by another"): 10, ".sluice-notes.part": 10})
+    server.place.write(unique_name("f"), 10)
+    write_aged(server.place.path / unique_name("abandoned"), 10, age=2 * 86400)
+    succeeded([await upload(server, server.place, here)])
+    assert holds(server.place.path, {"f": content, **kept})
+
+
+async def test_a_kill_during_the_last_flush_leaves_a_file_that_the_next_run_can_use(far, here, monkeypatch):
+    """The source's mode may forbid writing."""
+    server = far("file")
+    server.place.write("f", 1000)
+    (server.place.path / "f").chmod(0o444)
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda fd: modes.append(os.fstat(fd).st_mode))
+    succeeded([await download(server, server.place, here)])
+    assert modes[0] & 0o200 and (here / "f").stat().st_mode & 0o777 == 0o444

@@ -1,0 +1,168 @@
+"""The traps in asyncssh and sshd."""
+
+import os
+import pwd
+
+import asyncssh
+import pytest
+
+from sluice import Download, Kind, Options, Upload
+from sluice.network.link import Link
+from tests.faults.harness import PIECE, SIZE, Far, carry_out, download, first, holds, upload
+from tests.support.files import MIB, write_aged
+from tests.support.outcomes import failure, succeeded
+from tests.support.sshd import public_half
+
+
+@pytest.mark.parametrize("size", [100_000, SIZE])
+async def test_a_short_read_is_not_the_end_of_the_file(sftp, here, size):
+    """asyncssh 814"""
+    place = sftp.place()
+    content = place.write("f", size)
+
+    async def script(call):
+        call.size = min(call.size, 30_001)
+
+    sftp.script = script
+    result = await download(sftp, place, here, piece_size=MIB)
+    assert (result.error, result.retries) == (None, 0)
+    assert holds(here, {"f": content})
+
+
+@pytest.mark.parametrize("size", [100_000, SIZE])
+async def test_a_file_that_shrinks_is_not_filled_up_with_zeros(sftp, here, size):
+    """asyncssh's parallel reader"""
+    place = sftp.place()
+    content = place.write("f", size)[:1000]
+    once = first()
+
+    async def script(call):
+        if call.name == "read" and once():
+            place.write("f", content)
+
+    sftp.script = script
+    succeeded([await download(sftp, place, here)])
+    assert holds(here, {"f": content})
+
+
+@pytest.mark.parametrize("listed", ["nothing", "another key", "no file"])
+async def test_the_host_key_is_always_checked(sshd, here, listed):
+    """asyncssh's known_hosts=None"""
+    if listed != "no file":
+        line = f"[127.0.0.1]:{sshd.port} {public_half(sshd.refused_key)}\n"
+        (here / "known_hosts").write_text(line if listed == "another key" else "")
+    settings = {"ssh": {**sshd.settings["ssh"], "known_hosts": str(here / "known_hosts")}}
+    place, logins = sshd.place(), sshd.logins()
+    place.write("f", 10)
+    result = await download(Far(place, settings), place, here)
+    assert "SHA256:" in failure([result], Kind.IDENTITY)
+    assert sshd.logins() == logins
+
+
+async def test_an_account_without_a_name_or_a_home_can_log_in(sshd, here, monkeypatch):
+    """asyncssh needs both."""
+    place = sshd.place()
+    content = place.write("f", 10)
+
+    def nobody(_):
+        raise KeyError
+
+    for name in ("HOME", "USER", "LOGNAME", "LNAME", "USERNAME"):
+        monkeypatch.setenv(name, "")  # so that whatever the engine sets is undone
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(pwd, "getpwuid", nobody)
+    succeeded([await download(sshd, place, here)])
+    assert holds(here, {"f": content})
+
+
+async def test_no_request_is_larger_than_openssh_takes(sshd, here):
+    """OpenSSH ends the session on a request of more than 261,120 bytes."""
+    place = sshd.place()
+    content = write_aged(here / "f", 6 * MIB)
+    results = [await direction(sshd, place, here, piece_size=None) for direction in (upload, download)]
+    assert [(result.error, result.retries) for result in results] == [(None, 0)] * 2
+    assert holds(place.path, {"f": content})
+
+
+async def test_a_long_link_has_more_than_two_mib_in_flight(sftp, here, monkeypatch):
+    """asyncssh's default window"""
+    monkeypatch.setattr(Link, "round_trip", property(lambda _: 0.05, lambda *_: None), raising=False)
+    place = sftp.place()
+    place.write("f", 100)
+    windows = []
+    honest = asyncssh.SSHClientConnection.create_session
+
+    def spy(*args, **options):
+        windows.append(options["window"])
+        return honest(*args, **options)
+
+    monkeypatch.setattr(asyncssh.SSHClientConnection, "create_session", spy)
+    succeeded([await download(sftp, place, here)])
+    assert min(windows) >= 0.05 * 125e6
+
+
+@pytest.mark.parametrize("scheme", ["sftp", "rsyncssh"])
+async def test_a_server_that_allows_few_handshakes_and_channels_still_serves(start_sshd, here, scheme):
+    """asyncssh 55 and 244: MaxStartups and MaxSessions"""
+    sshd = start_sshd(config="MaxStartups 1\nMaxSessions 1")
+    place = sshd.place(scheme)
+    files = place.write_tree({"tree/large": 32 * PIECE, **{f"tree/f{number}": 100 for number in range(50)}})
+    succeeded(await carry_out([Download(place.url("tree"), here / "tree")], sshd, streams_per_host=8))
+    succeeded(await carry_out([Upload(here / "tree", place.url("back/tree"))], sshd, streams_per_host=8))
+    assert holds(here, files) and holds(place.path / "back", files)
+
+
+async def test_many_streams_stay_under_the_default_limit_on_handshakes(start_sshd, here):
+    """asyncssh 55"""
+    sshd = start_sshd(config="MaxStartups 10")
+    place = sshd.place()
+    place.write("f", 64 * PIECE)
+    (result,) = succeeded([await download(sshd, place, here, streams_per_host=16)])
+    assert result.streams > 4
+    assert "MaxStartups" not in sshd.log()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_a_refused_key_is_offered_once(start_sshd, here, workers):
+    """sshd penalises a source for failed logins."""
+    sshd = start_sshd()
+    place = sshd.place()
+    write_aged(here / "f", SIZE)
+    requests = [Upload(here / "f", place.url(f"f{number}")) for number in range(20)]
+    server = Far(place, sshd.settings_with(sshd.refused_key))
+    results = await carry_out(requests, server, options=Options(patient=True), workers=workers)
+    assert {result.error.kind for result in results} == {Kind.AUTHENTICATION}
+    assert sshd.log().count("Connection from") == 1
+
+
+@pytest.mark.parametrize("step", ["write", "close", "fsync"])
+async def test_data_that_the_server_took_and_then_lost_is_sent_again(sftp, here, step):
+    """Over NFS or under a quota, a later request reports the failure of an earlier write, and only once."""
+    place = sftp.place()
+    content = write_aged(here / "f", SIZE)
+    lose, report = first(), first()
+
+    async def script(call):
+        if call.name == "write" and lose():
+            call.skip = True
+        elif call.name == step and sftp.requests("write") and report():
+            raise asyncssh.SFTPFailure("Failure")
+
+    sftp.script = script
+    succeeded([await upload(sftp, place, here, streams_per_host=1)])
+    assert holds(place.path, {"f": content})
+
+
+async def test_a_rename_whose_answer_is_lost_still_ends_well(sftp, here):
+    place = sftp.place()
+    content = write_aged(here / "f", SIZE)
+    once = first()
+
+    async def script(call):
+        if call.name == "rename" and once():
+            os.rename(next(place.path.iterdir()), call.path)
+            call.cut()
+
+    sftp.script = script
+    succeeded([await upload(sftp, place, here)])
+    assert holds(place.path, {"f": content})
