@@ -1,6 +1,5 @@
 """The schema, the table of keys, the manual and the shipped files cannot drift apart."""
 
-import dataclasses
 import re
 import tomllib
 from operator import attrgetter
@@ -16,8 +15,8 @@ MANUAL = (ROOT / "docs/settings.md").read_text()
 
 
 def test_every_field_of_the_settings_has_a_key():
-    sections = {name: value for name, value in vars(Settings()).items() if dataclasses.is_dataclass(value)}
-    assert [f"{name}.{key}" for name, section in sections.items() for key in vars(section)] == list(KEYS)
+    sections = {name: value for name, value in vars(Settings()).items() if hasattr(value, "_fields")}
+    assert [f"{name}.{key}" for name, section in sections.items() for key in section._fields] == list(KEYS)
 
 
 def test_the_manual_lists_every_key_with_its_default_scope_and_rule():
