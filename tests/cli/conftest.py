@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -35,3 +36,9 @@ def sluice(start_sluice):
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
 
     return run
+
+
+@pytest.fixture
+def sluice_without_htcondor(sluice):
+    """The doctor's tests must not depend on how this machine's own HTCondor is set up."""
+    return lambda *arguments, **options: sluice(*arguments, env=os.environ | {"PATH": "/absent"}, **options)

@@ -77,6 +77,7 @@ def test_an_upload_lands_where_rsync_would_put_it(source, destination, url):
         ("https://h/a", "new"),
         ("file", "https://h/signed"),
         ("file", "h:d/"),
+        ("file", "nodelocal://name/file"),
         ("dir", "h:d"),
     ],
 )

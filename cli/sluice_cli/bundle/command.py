@@ -76,15 +76,15 @@ def _check_output(output: Path, *, replace: bool) -> None:
 def _freeze(work: Path, *, one_file: bool) -> None:
     click.echo("Packing Python, Sluice and its libraries...", err=True)
     command = [sys.executable, "-Pm", "PyInstaller", "--log-level=ERROR", str(_RECIPE)]
-    done = subprocess.run(
-        [*command, "--", "--one-file"] if one_file else command,
-        cwd=work,
-        env=os.environ | {"PYINSTALLER_CONFIG_DIR": str(work)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
+    _run("PyInstaller failed", [*command, "--", "--one-file"] if one_file else command, work)
+    _run("the packed plugin does not start", [f"{work}/dist/unpacked/sluice-plugin", "--sluice-check"], work)
+
+
+def _run(failure: str, command: list[str], work: Path) -> None:
+    # PyInstaller's own level, 9, takes longer for a file that is hardly smaller.
+    packager = {"PYINSTALLER_CONFIG_DIR": str(work), "PYINSTALLER_ZLIB_COMPRESSION_LEVEL": "6"}
+    done = subprocess.run(command, cwd=work, env=os.environ | packager, capture_output=True)
     if done.returncode:
-        cause = " ".join(done.stdout.rpartition("\n    ")[2].split())[-600:]
-        raise TransferError(Kind.TRANSFER, f"PyInstaller failed: {cause}")
+        lines = [line for line in os.fsdecode(done.stderr).splitlines() if not line.startswith(" ")]
+        cause = " ".join(lines[-3:])[-600:] or f"exit status {done.returncode}"
+        raise TransferError(Kind.TRANSFER, f"{failure}: {cause}")

@@ -20,10 +20,26 @@ def main() -> None:
         from sluice.workers.launch import child_main
 
         child_main(sys.argv[2:])
+    elif sys.argv[1:] == ["--sluice-check"]:
+        _import_everything()
     else:
         from sluice_plugin.main import main as plugin_main
 
         plugin_main()
+
+
+def _import_everything() -> None:
+    """The packager misses modules that are imported by name. Better to learn that before a job does."""
+    import importlib
+    import pkgutil
+
+    import classad2
+
+    import sluice
+
+    classad2.parseOne("[]")
+    for module in pkgutil.walk_packages(sluice.__path__, "sluice."):
+        importlib.import_module(module.name)
 
 
 def _give_system_programs_their_own_libraries() -> None:

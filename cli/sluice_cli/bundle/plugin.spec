@@ -23,7 +23,8 @@ def slimmed(name, path, kind):
 
 analysis = Analysis(
     [os.path.join(SPECPATH, "entry.py")],
-    hiddenimports=collect_submodules("sluice") + collect_submodules("sluice_plugin"),
+    # The first two import their modules by name. classad2's C code imports htcondor2, and crashes without it.
+    hiddenimports=[*collect_submodules("sluice", on_error="raise"), *collect_submodules("asyncssh"), "htcondor2"],
     datas=[(os.path.abspath("carried"), "carried")],
     excludes=UNUSED,
 )

@@ -16,7 +16,7 @@ def copies_of(sources: Sequence[Place], destination: Place, ask: Callable[[Remot
     def is_directory(place: Place) -> bool:
         if isinstance(place, Local):
             return os.path.isdir(place.path)
-        return place.has_directories and ask(place)
+        return place.has_directories and place.url.origin.scheme != "nodelocal" and ask(place)
 
     if len(sources) == 1 and destination.name is not None:
         source = sources[0]
