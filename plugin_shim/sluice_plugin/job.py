@@ -5,6 +5,7 @@ import pwd
 import re
 from dataclasses import dataclass
 
+from sluice import TransferError
 from sluice_plugin.ads.ad_file import AdFile
 
 
@@ -28,6 +29,14 @@ class Job:
             return owner is not None and pwd.getpwuid(os.geteuid()).pw_name != owner
         except KeyError:
             return True
+
+    @property
+    def keeps_outputs(self) -> bool:
+        """A misspelt value fails the download. By the upload, it is not worth the job's work."""
+        try:
+            return self.ad.flag("SluiceKeepOutputs")
+        except TransferError:
+            return False
 
     @property
     def input_names(self) -> set[str]:

@@ -10,7 +10,7 @@ from sluice_plugin.job import scheme_of
 def check_outputs(context: Context) -> list[Probe]:
     """Raise what the job ad shows, and return the logins that have to be tried."""
     job = context.job
-    job.ad.flag("SluiceKeepOutputs")
+    job.ad.flag("SluiceKeepOutputs")  # raises if it is misspelt
     if nraorsync.output_names(context):
         nraorsync.check_submit_file(context)
     destination = job.ad.text("OutputDestination")

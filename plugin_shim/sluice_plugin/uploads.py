@@ -20,7 +20,7 @@ def plan_uploads(ads: list[FileAd], context: Context) -> list[Item]:
 class _Planner:
     def __init__(self, ads: list[FileAd], context: Context) -> None:
         self._context = context
-        self._keep = context.job.ad.flag("SluiceKeepOutputs")
+        self._keep = context.job.keeps_outputs
         self._withheld = context.withheld - {context.sandbox.path(STDOUT), context.sandbox.path(STDERR)}
         self._parents = {ad.path.rpartition("/")[0] for ad in ads}
         self._directories = {ad.path: ad for ad in ads if ad.path in self._parents}

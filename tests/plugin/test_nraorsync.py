@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.files import read_tree, write_tree
+from tests.support.files import MIB, read_tree, write_tree
 from tests.support.plugin import CAPTURES, toml
 
 STREAMS = {"stdout.135.log": b"out\n", "stderr.135.log": b"err\n"}
@@ -60,6 +60,19 @@ def test_a_renamed_input_comes_back_by_each_way(job, sshd, site_file, way):
         4,
     )
     assert (sshd.logins() > logins) == (way != "LOCAL")
+
+
+def test_a_renamed_inputs_unchanged_data_does_not_cross_the_network(job, sshd):
+    content = job.place.write("input/big", 20 * MIB)
+    job.starter.machine["NRAO_TRANSFER_HOST"] = f'"127.0.0.1:{sshd.port}"'
+    job.download().succeeded()
+    (job.sandbox / "input").rename(job.sandbox / "output")
+    with (job.sandbox / "output/big").open("r+b") as big:
+        big.write(b"changed")
+    (ad,) = job.upload().succeeded().ads
+    assert ad["TransferTotalBytes"] < MIB // 2
+    assert job.place.read_tree("output")["big"] == b"changed" + content[7:]
+    assert job.place.read_tree("input")["big"] == content
 
 
 def test_a_machine_with_no_mover_says_what_to_set(job):

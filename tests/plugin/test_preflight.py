@@ -52,6 +52,13 @@ def test_a_destination_left_to_another_plugin_is_not_tried(starter, sshd, fetch,
     fetch().succeeded()
 
 
+def test_a_misspelt_flag_fails_the_download_but_not_the_upload(starter, disk, fetch):
+    starter.job["SluiceKeepOutputs"] = '"yes"'
+    assert "SluiceKeepOutputs in the job ad must be True or False" in fetch().reason
+    (starter.sandbox / "result").touch()
+    starter.upload(disk.url(), "result").succeeded()
+
+
 def test_two_remaps_to_one_url_are_found(starter, disk, fetch):
     starter.job["TransferOutputRemaps"] = f'"a={disk.url("x")};b={disk.url("x")}"'
     assert "sends both a and b" in fetch().reason

@@ -83,7 +83,7 @@ def _with_outputs(item: Item, context: Context) -> Item:
         targets = {name: _last_component(name) for name in present if name not in (STDOUT, STDERR)}
     _tell_user(notes, context)
     targets |= {name: target for name, target in _stream_targets(context).items() if sandbox.existing(name)}
-    keep = context.job.ad.flag("SluiceKeepOutputs")
+    keep = context.job.keeps_outputs
     uploads = [
         Upload(sandbox.path(name), engine_url(f"{_destination(context)}/{target}", context), keep=keep)
         for name, target in targets.items()
