@@ -154,6 +154,7 @@ def test_the_cache_does_not_take_room_that_the_job_needs(machine, place):
 # Runs the plugin, which dies by SIGKILL just before its Nth call that changes the cache.
 _DYING_PLUGIN = """
 import os, signal, sys
+from sluice.storage import libc
 from sluice_plugin.main import main
 left, node = int(sys.argv.pop(1)), sys.argv.pop(1)
 def counted(function):
@@ -167,8 +168,9 @@ def counted(function):
         return function(*args, **options)
     places = 2 if function.__name__ == "copy_file_range" else 1
     return call
-for name in ("link", "rename", "unlink", "ftruncate", "pwrite", "copy_file_range"):
+for name in ("link", "rename", "unlink", "ftruncate", "pwrite"):
     setattr(os, name, counted(getattr(os, name)))
+libc.copy_file_range = counted(libc.copy_file_range)
 sys.exit(main())
 """
 

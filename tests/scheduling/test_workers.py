@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from sluice import Download, Options, load_settings, transfer
@@ -29,7 +31,7 @@ def workers_after_a_busy_while(monkeypatch, seconds_left=100, **options):
     monkeypatch.setattr(pool, "LocalWorker", BusyWorker)
     monkeypatch.setattr("sluice.workers.remote.RemoteWorker", BusyWorker)
     monkeypatch.setattr("time.monotonic", lambda: 0.0)
-    workers = pool.WorkerPool(None, Options(**options), -1, 60)
+    workers = pool.WorkerPool(None, Options(**options), SimpleNamespace(fileno=lambda: -1), 60)
     for second in range(1, 20):
         workers.tick(second, 1)
         workers.grow(["https"], seconds_left)

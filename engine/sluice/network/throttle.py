@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sluice.storage import libc
+
 _SLOT = struct.Struct("ddd")  # the rate, when the bytes granted so far are due, and their count
 _CREDIT_SECONDS = 0.06  # a late wake-up is made good, but an idle spell is not saved up for a burst
 _QUANTUM_SECONDS = 0.01
@@ -45,17 +47,23 @@ class Buckets:
     """The coordinator's set of limits, each made once."""
 
     def __init__(self) -> None:
-        self.fd = os.memfd_create("sluice-limits")
+        self._fd: int | None = None
         self._made: dict[str, Bucket] = {}
+
+    def fileno(self) -> int:
+        if self._fd is None:
+            self._fd = libc.memfd_create("sluice-limits")
+        return self._fd
 
     def get(self, name: str, rate: float) -> Bucket:
         if name not in self._made:
-            self._made[name] = Bucket(self.fd, len(self._made))
+            self._made[name] = Bucket(self.fileno(), len(self._made))
             self._made[name].set_rate(rate)
         return self._made[name]
 
     def close(self) -> None:
-        os.close(self.fd)
+        if self._fd is not None:
+            os.close(self._fd)
 
 
 class Pacer:

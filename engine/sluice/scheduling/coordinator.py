@@ -28,7 +28,7 @@ class Coordinator:
         self.tally = Tally(listener)
         self.limiter = Limiter(settings)
         silence = max(settings.retry.stall_timeout, _LEAST_WORKER_SILENCE)
-        self.workers = WorkerPool(settings.limits.workers, options, self.limiter.buckets.fd, silence)
+        self.workers = WorkerPool(settings.limits.workers, options, self.limiter.buckets, silence)
         self.room = Room()
         self.hosts: dict[Origin, Host] = {}
         self.unflushed: set[str] = set()  # directories with new names that must be made durable

@@ -1,12 +1,10 @@
 """One worker's use of the disk: it bounds dirty pages, and counts the time spent waiting."""
 
 import errno
-import functools
-import os
 import time
-from collections.abc import Callable
 
 from sluice.errors import local_error
+from sluice.storage import libc
 
 _START, _WAIT = 2, 1 | 2 | 4  # flags of sync_file_range
 
@@ -24,9 +22,9 @@ class Disk:
         self.allowance -= end - start
         if self.allowance >= 0 or start == end:
             return
-        _sync_file_range()(fd, start, end - start, _START)
+        _sync(fd, start, end - start, _START)
         if older < start:
-            _sync_file_range()(fd, older, start - older, _WAIT)
+            _sync(fd, older, start - older, _WAIT)
 
 
 class DiskCall:
@@ -47,16 +45,10 @@ class DiskCall:
             raise local_error(error, self._label) from None
 
 
-@functools.cache
-def _sync_file_range() -> Callable[[int, int, int, int], None]:
-    import ctypes
-
-    function = ctypes.CDLL(None, use_errno=True).sync_file_range
-    function.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
-
-    def call(fd: int, start: int, length: int, flags: int) -> None:
+def _sync(fd: int, start: int, length: int, flags: int) -> None:
+    try:
+        libc.sync_file_range(fd, start, length, flags)
+    except OSError as error:
         # A failed write is reported once, so it must not be dropped here. Other errors only mean no support.
-        if function(fd, start, length, flags) and (code := ctypes.get_errno()) in (errno.EIO, errno.ENOSPC):
-            raise OSError(code, os.strerror(code))
-
-    return call
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+            raise

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
-from sluice.errors import Kind, TransferError, local_error
+from sluice.errors import local_error
 from sluice.metadata import Stat, local_stat
 from sluice.network.link import Link
+from sluice.storage import libc
 from sluice.storage.partial import set_attributes, unique_name
 from sluice.storage.pieces import Writer, changed
 from sluice.tasks import in_thread
 from sluice.transports import MIB
-from sluice.transports.contract import Listing, Transport, past_limit
+from sluice.transports.contract import Listing, Transport, file_in_the_way, past_limit
 from sluice.urls import Url
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ class LocalTransport(Transport):
 def copy_into(source: int, writer: Writer, size: int) -> None:
     with writer.on_disk:
         try:
-            copied = os.copy_file_range(source, writer.fd, size, writer.position, writer.position)
+            copied = libc.copy_file_range(source, writer.fd, size, writer.position)
         except OSError as error:
             if error.errno not in _NO_RANGE_COPY:
                 raise
@@ -123,7 +124,7 @@ def _make_directory(path: str, mode: int) -> bool:
     try:
         os.makedirs(path, mode, exist_ok=True)
     except FileExistsError:
-        raise TransferError(Kind.INVALID, f"{path} should be a directory, but a file is there") from None
+        raise file_in_the_way(path) from None
     return True
 
 

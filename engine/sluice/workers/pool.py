@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 
 from sluice.model import Bottleneck, Options
+from sluice.network.throttle import Buckets
 from sluice.storage.disk import Disk
 from sluice.workers.worker import LocalWorker, Usage, Worker
 
@@ -42,7 +43,7 @@ def _read(path: str) -> str:
 class WorkerPool:
     """Starts with one worker on this loop, and adds processes while those it has are short of CPU."""
 
-    def __init__(self, fixed: int | None, options: Options, shared_fd: int, silence_limit: float) -> None:
+    def __init__(self, fixed: int | None, options: Options, buckets: Buckets, silence_limit: float) -> None:
         memory = options.memory or available_memory()
         budget = min(_MOST_MEMORY, memory * 3 // 4) - _FIRST_PROCESS_MEMORY
         affordable = 1 + max(budget - _LEAST_STREAM_MEMORY, 0) // _WORKER_MEMORY
@@ -52,7 +53,7 @@ class WorkerPool:
         # Dirty pages count against the memory limit. What must be flushed in the end may as well start now.
         self._allowance = 0 if options.durable else memory // 8 // self._most
         self._extent = min(max(memory // 256, MB), 16 * MB)
-        self._shared_fd = shared_fd
+        self._buckets = buckets
         self._silence_limit = silence_limit
         self.local = LocalWorker(self.new_disk())
         self._all: list[Worker] = [self.local]
@@ -110,7 +111,7 @@ class WorkerPool:
             from sluice.workers.remote import RemoteWorker
 
             worker = RemoteWorker(self._silence_limit)
-            worker.start(self.new_disk(), schemes, self._shared_fd)
+            worker.start(self.new_disk(), schemes, self._buckets.fileno())
             self._all.append(worker)
             if self._fixed and not worker.dead:
                 self.usable.append(worker)

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from sluice.bounds import MAX_LISTING_BYTES
 from sluice.errors import Kind, TransferError
+from sluice.storage import libc
 from sluice.tasks import in_thread, to_the_end
 from sluice.transports.contract import past_limit
 from sluice.transports.rsync.command import Run, Tools, name_list, near_command, near_environment
@@ -99,4 +100,4 @@ async def started(tools: Tools, run: Run) -> AsyncIterator[Process]:
 
 
 def _memory_file() -> BinaryIO:
-    return open(os.memfd_create("sluice-rsync"), "r+b", buffering=0)
+    return open(libc.memfd_create("sluice-rsync"), "r+b", buffering=0)

@@ -1,0 +1,37 @@
+"""Linux calls that `os` lacks, or lacks in a Python built for old systems, such as conda-forge's."""
+
+import functools
+import os
+from typing import Any
+
+_CLOSE_ON_EXEC = 1
+
+
+@functools.cache
+def _ctypes() -> tuple[Any, Any]:
+    import ctypes  # most batches need none of this
+
+    return ctypes, ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(outcome: int) -> int:
+    if outcome < 0:
+        code = _ctypes()[0].get_errno()
+        raise OSError(code, os.strerror(code))
+    return outcome
+
+
+def memfd_create(name: str) -> int:
+    return _checked(_ctypes()[1].memfd_create(name.encode(), _CLOSE_ON_EXEC))
+
+
+def sync_file_range(fd: int, start: int, length: int, flags: int) -> None:
+    c, libc = _ctypes()
+    _checked(libc.sync_file_range(fd, c.c_int64(start), c.c_int64(length), flags))
+
+
+def copy_file_range(source: int, destination: int, size: int, offset: int) -> int:
+    """To the same offset in the destination. One call copies under 2 GiB, so an int holds the count."""
+    c, libc = _ctypes()
+    here, there = c.byref(c.c_int64(offset)), c.byref(c.c_int64(offset))
+    return _checked(libc.copy_file_range(source, here, destination, there, c.c_size_t(size), 0))
