@@ -56,7 +56,9 @@ class Context:
         return scheme_of(url) in (self.settings.plugin.schemes or SCHEMES)
 
     def _configured_keys(self) -> list[str]:
-        return [self.settings.ssh.identity_file] if self.settings.ssh.identity_file else []
+        """Those of host tables too."""
+        tables = [table for layer in self.settings.layers for table in layer.values()]
+        return [entry.value for table in tables if (entry := table.get("ssh.identity_file")) and entry.value]
 
 
 def _curl_settings(job: Job) -> list[Named]:
