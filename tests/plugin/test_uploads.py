@@ -86,6 +86,14 @@ def test_every_upload_gets_its_chance(starter, disk):
     assert disk.read_tree() == files
 
 
+def test_a_key_that_a_host_table_names_never_goes_up(starter, disk):
+    write_tree(
+        starter.sandbox, {"mover_key": 10, "sluice.toml": b'[hosts."mover".ssh]\nidentity_file = "mover_key"'}
+    )
+    starter.upload(disk.url(), "mover_key").succeeded()
+    assert disk.read_tree() == {}
+
+
 def test_a_key_that_the_job_brought_never_goes_up_but_one_that_it_made_does(starter, disk):
     names = ["condor_transfer", "id_ed25519", ".sluice-downloads", "id_rsa"]
     files = write_tree(starter.sandbox, dict.fromkeys(names, 10))

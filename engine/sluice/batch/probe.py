@@ -1,14 +1,27 @@
 """Asks a server about one URL, and moves nothing."""
 
+from sluice.batch.errand import Errand
 from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError
 from sluice.model import Finding, Options, Probe, Result
 from sluice.scheduling.coordinator import Coordinator
+from sluice.scheduling.host import HostFault
 from sluice.scheduling.job import Job
 from sluice.tasks import Tasks, to_the_end
 from sluice.transports import TRAITS
 from sluice.transports.contract import Transport
 from sluice.urls import parse_url
+
+
+async def log_in(errand: Errand, job: Job) -> None:
+    """One try. A server that is away now may well be back when the upload comes."""
+    try:
+        await job.attempt(await job.host.streams.light(), Transport.log_in, job.url)
+    except TransferError as failure:
+        error = failure.cause if isinstance(failure, HostFault) else failure
+        if not error.passing:
+            raise error from None
+        errand.note(f"{job.url.origin!r} could not be checked: {error}")
 
 
 async def examine(text: str, settings: Settings, options: Options) -> Finding:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
+from sluice.batch.probe import log_in
 from sluice.batch.steps import Steps
 from sluice.batch.trees import Trees
 from sluice.config.schema import Settings
@@ -109,7 +110,7 @@ class Batch:
         job = Job(self._coordinator, source, errand.result)
         if isinstance(request, Probe):
             self._coordinator.tally.files_total -= 1
-            await job.call(Transport.log_in, source)
+            await log_in(errand, job)
             return
         stat = None
         if source.origin is LOCAL:

@@ -29,6 +29,10 @@ _WORK_PER_CALL = 16 * 1024  # so that empty files count as throughput too
 class HostFault(TransferError):
     """No fault of the file's. The host holds back its streams until it is worth trying again."""
 
+    def __init__(self, cause: TransferError) -> None:
+        super().__init__(cause.kind, cause.message)
+        self.cause = cause
+
 
 class Host:
     def __init__(self, coordinator: "Coordinator", origin: Origin) -> None:
@@ -93,7 +97,7 @@ class Host:
         if error.kind in _BROKEN_STREAM or stream.worker.dead or not stream.connected:
             self.streams.close(stream, error)
         if stream.worker.dead:
-            return HostFault(error.kind, error.message)
+            return HostFault(error)
         if error.kind is Kind.BUSY:
             self._slow_down(error, lease.began, now)
         if stream.connected or error.kind not in _NO_WAY_IN:
@@ -101,7 +105,7 @@ class Host:
             return error
         if first_to_know:
             self._failed_to_connect(stream, error, lease.began, now)
-        return HostFault(error.kind, error.message)
+        return HostFault(error)
 
     def _watch_for_outage(self, lease: Lease, error: TransferError, now: float) -> None:
         """Queued files would otherwise each sit out their own attempts, which for a crowd takes hours."""
