@@ -79,11 +79,13 @@ class Trees:
         if self._entries > MAX_TREE_ENTRIES:
             raise past_limit("the number of entries in one batch's trees", MAX_TREE_ENTRIES)
         names = set()
-        for name, _ in listing:
+        for name, stat in listing:
             if name in ("", ".", "..") or "/" in name or "\0" in name or name in names:
                 raise TransferError(
                     Kind.TRANSFER, f"the server lists a name that cannot be in a directory: {name!r}"
                 )
+            if stat.kind == "link" and (not stat.target or "\0" in stat.target):
+                raise TransferError(Kind.TRANSFER, f"the server gives the link {name!r} an impossible target")
             names.add(name)
         source, destination = directory.source, directory.destination
         if source.origin == destination.origin and not directory.ancestors:

@@ -3,33 +3,36 @@
 import functools
 import os
 import stat as modes
-from collections.abc import Awaitable, Callable
 
 from sluice.batch.errand import Errand
+from sluice.batch.files import Files
 from sluice.batch.rsync.piles import Ends, Parcel, Way
 from sluice.batch.rsync.planner import Planner, place
 from sluice.batch.rsync.pull import Pull
+from sluice.batch.rsync.server import Server
+from sluice.batch.rsync.trees import DownloadTrees
+from sluice.batch.steps import Steps
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
+from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.storage.record import Recorder
 from sluice.storage.stage import sweep_stages
+from sluice.tasks import in_thread
 
 _UNKNOWN = Stat("file")
 
 
 class Downloads(Planner):
     shipment = Pull
-    walk: Callable[[Errand, Stat], Awaitable[None]]
 
-    @functools.cached_property
-    def recorder(self) -> Recorder | None:
-        options = self.coordinator.options
-        return Recorder(options.download_record) if options.download_record and not options.dry_run else None
-
-    @functools.cached_property
-    def _swept(self) -> set[str]:
-        return set()
+    def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, server: Server) -> None:
+        super().__init__(coordinator, steps, files, server)
+        options = coordinator.options
+        record = None if options.dry_run else options.download_record
+        self._recorder = Recorder(record) if record else None
+        self._trees = DownloadTrees(self)
+        self._swept: set[str] = set()
 
     def request(self, errand: Errand) -> None:
         """Requests for neighbours share one question to the server, and then runs."""
@@ -56,7 +59,7 @@ class Downloads(Planner):
             parcel.far, stat = await self.server.resolve(job, parcel.far)
         if stat.kind == "directory":
             self.coordinator.tally.files_total -= 1
-            await self.walk(errand, stat)
+            await self._trees.start(errand, stat)
             self.release(parcel)
         else:
             self._take(parcel, stat)
@@ -89,8 +92,13 @@ class Downloads(Planner):
             sweep_stages(ends.near)
 
     def arrived(self, parcel: Parcel) -> None:
-        if self.recorder:
-            self.recorder.add(parcel.far, parcel.stat, parcel.near.file_path)
+        if self._recorder:
+            self._recorder.add(parcel.far, parcel.stat, parcel.near.file_path)
+
+    async def conclude(self) -> None:
+        await self._trees.finish()
+        if self._recorder:
+            await in_thread(self._recorder.save)
 
 
 def _lstat(path: str) -> os.stat_result | None:

@@ -1,5 +1,6 @@
 """Files that wait to be sent together, and what makes a run of rsync worth its cost."""
 
+import asyncio
 import enum
 import heapq
 import math
@@ -60,8 +61,8 @@ class Ends(NamedTuple):
 
 
 class Pile:
-    def __init__(self, way: Way, now: float) -> None:
-        self.since = now
+    def __init__(self, way: Way, timer: asyncio.TimerHandle) -> None:
+        self.timer = timer  # it ends the wait for more
         self.parcels: list[Parcel] = []
         self._divisor = 1 if way is Way.FRESH else _LOCAL_ADVANTAGE
         self._weight = self._large = 0

@@ -1,5 +1,6 @@
 """Gathers the files that go one way between this machine and one server, and picks the route of each."""
 
+import asyncio
 import contextlib
 import functools
 import os
@@ -9,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
 from sluice.batch.rsync.piles import FEWEST_FRESH, Ends, Parcel, Pile, Way
-from sluice.batch.rsync.server import Server
+from sluice.batch.rsync.server import Server, may_be_a_link
 from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.steps import Steps
 from sluice.errors import Kind, TransferError, unexpected
@@ -36,6 +37,9 @@ class Planner:
         self._piles: dict[tuple[Ends, Way], Pile] = {}
         self._listing = self._looking = 0  # steps that may yet add to the piles
 
+    def request(self, errand: Errand) -> None:
+        raise NotImplementedError
+
     def add(self, parcel: Parcel, depth: int, is_new: bool) -> None:
         """A file `depth` directories down in a tree. `is_new`: its destination's directory is new."""
         raise NotImplementedError
@@ -49,6 +53,9 @@ class Planner:
 
     def arrived(self, parcel: Parcel) -> None:
         """After a file, by either route."""
+
+    async def conclude(self) -> None:
+        """After every file of the batch."""
 
     def hold(self, errand: Errand, far: Url, near: Url, stat: Stat) -> Parcel:
         errand.pending += 1
@@ -72,9 +79,9 @@ class Planner:
         if way is Way.FRESH and parcel.is_large and self.server.sftp:
             self._by_sftp(parcel)
             return
-        pile = self._piles.get((ends, way)) or self._piles.setdefault(
-            (ends, way), Pile(way, time.monotonic())
-        )
+        if not (pile := self._piles.get((ends, way))):
+            timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._dispatch, ends, way)
+            pile = self._piles[ends, way] = Pile(way, timer)
         pile.add(parcel)
         if pile.is_full(1 if way is Way.LOOK else _RUNS_A_PILE):
             self._dispatch(ends, way, _RUNS_A_PILE)
@@ -93,15 +100,16 @@ class Planner:
         return counted
 
     def _dispatch_those_due(self) -> None:
-        oldest = time.monotonic() - _LINGER_SECONDS
-        for looks in (True, False):
-            complete = not self._listing and (looks or not self._looking)
-            for (ends, way), pile in [*self._piles.items()]:
-                if (way is Way.LOOK) == looks and (complete or pile.since < oldest):
-                    self._dispatch(ends, way, self.coordinator.host(ends.far.origin).tuner.bulk)
+        if not self._listing:
+            for key in [key for key in self._piles if key[1] is Way.LOOK]:
+                self._dispatch(*key)
+            for key in [] if self._looking else [*self._piles]:
+                self._dispatch(*key)
 
-    def _dispatch(self, ends: Ends, way: Way, runs: int) -> None:
+    def _dispatch(self, ends: Ends, way: Way, runs: int | None = None) -> None:
+        """By default, among as many runs as may go side by side."""
         pile = self._piles.pop((ends, way))
+        pile.timer.cancel()
         if way is Way.LOOK:
             self._looking += 1
             self.step(pile.parcels, functools.partial(self._look, ends, pile.parcels), urgent=True)
@@ -109,7 +117,7 @@ class Planner:
             for parcel in pile.parcels:
                 self._by_sftp(parcel)
         else:
-            for share in pile.shares(runs):
+            for share in pile.shares(runs or self.coordinator.host(self.server.origin).tuner.bulk):
                 self.step(share, functools.partial(self._ship, ends, way, share))
 
     def step(
@@ -144,11 +152,22 @@ class Planner:
             await self.prepare(ends, shipment.job)
             await shipment.deliver()
         except TransferError as error:
-            if not self.server.sftp or isinstance(error, GaveUp):
+            if may_be_a_link(error) and any("/" in parcel.name for parcel in shipment.parcels):
+                self._ship_by_directory(shipment)
+            elif self.server.sftp and not isinstance(error, GaveUp):
+                for parcel in shipment.parcels:
+                    parcel.errand.note(f"some files went whole by SFTP, as {error}")
+                    self._by_sftp(parcel)
+            else:
                 raise
-            for parcel in shipment.parcels:
-                parcel.errand.note(f"some files went whole by SFTP, as {error}")
-                self._by_sftp(parcel)
+
+    def _ship_by_directory(self, shipment: Shipment) -> None:
+        shares: dict[Ends, list[Parcel]] = {}
+        for parcel in shipment.parcels:
+            basis = shipment.ends.basis.child(parcel.name).parent.path if shipment.ends.basis else None
+            shares.setdefault(place(parcel, 0, basis), []).append(parcel)
+        for ends, share in shares.items():
+            self.step(share, functools.partial(self._ship, ends, shipment.way, share))
 
     def claim(self, parcel: Parcel) -> bool:
         """Whether the file is still to be moved."""

@@ -36,8 +36,10 @@ class Pull(Shipment):
                 arrivals = await self._steady(self._arrivals(directory, handled(output, only_unchanged=True)))
                 if self.job.coordinator.options.durable:
                     await in_thread(_flush, [staged for _, staged, _ in arrivals if staged])
-                for count, arrival in enumerate(arrivals, 1):
-                    await self._publish(*arrival)
+                published: set[str | None] = set()  # two requests may name one file
+                for count, (parcel, staged, size) in enumerate(arrivals, 1):
+                    if await self._publish(parcel, None if staged in published else staged, size):
+                        published.add(staged)
                     if not count % _FILES_A_TURN:
                         await asyncio.sleep(0)
                 return error
@@ -80,7 +82,7 @@ class Pull(Shipment):
                 self.has_changed(parcel, now)
         return [arrival for arrival in arrivals if arrival[0] not in unsteady]
 
-    async def _publish(self, parcel: Parcel, staged: str | None, size: int) -> None:
+    async def _publish(self, parcel: Parcel, staged: str | None, size: int) -> bool:
         path, coordinator = parcel.near.file_path, self.job.coordinator
         checks: tuple[str, ...] = CHECKS if parcel.is_large or not parcel.stat.settles_in else ("size",)
         try:
@@ -93,11 +95,12 @@ class Pull(Shipment):
                     coordinator.unflushed.add(os.path.dirname(path))
         except (OSError, TransferError) as error:
             self.finish(parcel, local_error(error, path) if isinstance(error, OSError) else error)
-            return
+            return False
         if size != parcel.size:
             coordinator.tally.bytes_total += size - parcel.size
             parcel.stat = parcel.stat._replace(size=size, mtime_ns=None)
         self.finish(parcel, checks)
+        return True
 
 
 async def _check(path: str, size: int, pinned: Digest) -> None:

@@ -7,15 +7,13 @@ from collections.abc import Awaitable, Callable
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
 from sluice.batch.rsync.downloads import Downloads
+from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.server import Server
-from sluice.batch.rsync.trees import RsyncTrees
 from sluice.batch.rsync.uploads import Uploads
 from sluice.batch.steps import Steps
 from sluice.errors import TransferError, unexpected
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
-from sluice.storage.record import Record, Recorder
-from sluice.tasks import in_thread
 from sluice.urls import Origin, Url
 
 Begin = Callable[[Errand], Awaitable[None]]
@@ -28,8 +26,7 @@ class RsyncRequests:
         self._files = files
         self._by_sftp = by_sftp
         self._waiting: dict[tuple[Origin, bool], list[Errand]] = {}
-        self._trees: list[RsyncTrees] = []
-        self._recorders: list[Recorder] = []
+        self._planners: list[Planner] = []
 
     def add(self, errand: Errand, far: Url) -> None:
         """All of a batch's requests must be added before its steps run."""
@@ -56,20 +53,11 @@ class RsyncRequests:
                 errand.note(f"{server.lacking} has no rsync, so whole files go by SFTP")
                 self._steps.add(errand, _far(errand), functools.partial(self._by_sftp, errand))
         else:
-            planner = self._planner(server, far.origin, errands[0].upload)
+            kind = Uploads if errands[0].upload else Downloads
+            self._planners.append(planner := kind(self._coordinator, self._steps, self._files, server))
             await planner.listing(functools.partial(self._hand_over, planner, errands))()
 
-    def _planner(self, server: Server, origin: Origin, upload: bool) -> Uploads | Downloads:
-        planner = (Uploads if upload else Downloads)(self._coordinator, self._steps, self._files, server)
-        self._trees.append(RsyncTrees(planner))
-        planner.walk = self._trees[-1].start
-        if isinstance(planner, Uploads):
-            planner.record = Record(self._coordinator.options.download_record, origin)
-        elif planner.recorder:
-            self._recorders.append(planner.recorder)
-        return planner
-
-    async def _hand_over(self, planner: Uploads | Downloads, errands: list[Errand]) -> None:
+    async def _hand_over(self, planner: Planner, errands: list[Errand]) -> None:
         for errand in errands:
             try:
                 planner.request(errand)
@@ -77,10 +65,8 @@ class RsyncRequests:
                 self._steps.fail(errand, error, _far(errand))
 
     async def finish(self) -> None:
-        for trees in self._trees:
-            await trees.finish()
-        for recorder in self._recorders:
-            await in_thread(recorder.save)
+        for planner in self._planners:
+            await planner.conclude()
 
 
 def _far(errand: Errand) -> Url:

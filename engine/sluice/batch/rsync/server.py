@@ -5,26 +5,25 @@ import contextlib
 import os
 import posixpath
 import shutil
-import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 
-from sluice.errors import Kind, TransferError, local_error
+from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.scheduling.job import Job
-from sluice.storage.partial import set_attributes
 from sluice.transports.contract import Listing, Transport
 from sluice.transports.rsync.command import Meter, Outcome, Run, Tools
 from sluice.transports.rsync.output import entries
 from sluice.transports.rsync.transport import Offer, RsyncTransport
-from sluice.urls import Url, escape
+from sluice.urls import Origin, Url, escape
 from sluice.workers import launch
 
 _MOST_LINKS = 8
 
 
 class Server:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, origin: Origin, offer: Offer) -> None:
         program = shutil.which("rsync")
+        self.origin = origin
         self.sftp = offer.sftp
         self.lacking = "this machine" if not program else "" if offer.rsync else "the server"  # has no rsync
         self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), offer.restricted)
@@ -36,7 +35,7 @@ class Server:
 
     @classmethod
     async def meet(cls, job: Job) -> "Server":
-        server = cls(await job.call(RsyncTransport.survey))
+        server = cls(job.url.origin, await job.call(RsyncTransport.survey))
         if server.lacking and not server.sftp:
             message = (
                 f"the server offers no SFTP with this key, and {server.lacking} has no rsync; install it"
@@ -46,6 +45,8 @@ class Server:
 
     async def attempt(self, job: Job, run: Run, meter: Meter) -> Outcome:
         """Run rsync once. A run that was refused for a reason which we can mend does not count."""
+        if self.tools.restricted:
+            run = run._replace(far=plain(run.far), basis=run.basis and plain(run.basis))
         while True:
             run = run._replace(flush=run.flush and self.flushes)
             async with self._turn() as alone:
@@ -125,34 +126,12 @@ class Server:
             self._listings |= {directory.child(path) if path else directory: found[path] for path in found}
         return self._listings.pop(directory)
 
-    async def shape(self, job: Job, wanted: Iterable[tuple[Url, Stat]], options: tuple[str, ...]) -> None:
-        """Without SFTP: make directories or links, with their parents, by sending a model of them."""
-        by_root: dict[str, dict[str, Stat]] = {}
-        for url, stat in wanted:
-            path = plain(url).file_path + "/"
-            root = "/~/" if path.startswith("/~/") else "/"
-            if path != root:
-                by_root.setdefault(root, {})[path[len(root) : -1]] = stat
-        for root, stats in by_root.items():
-            try:
-                with tempfile.TemporaryDirectory(prefix="sluice-") as model:
-                    _build(model, stats)
-                    await self.call(job, Run(Url(job.url.origin, root), options, [*stats], f"{model}/", True))
-            except OSError as error:
-                raise local_error(error, error.filename or "") from None
+
+def may_be_a_link(error: TransferError) -> bool:
+    """Recent versions of rsync follow any link in the path of a run's directory, but only some below it."""
+    return error.kind is Kind.TRANSFER and not error.passing
 
 
 def plain(url: Url) -> Url:
     """rrsync refuses `..`."""
     return Url(url.origin, "/" + posixpath.normpath(url.path).lstrip("/"))
-
-
-def _build(model: str, stats: dict[str, Stat]) -> None:
-    for name, stat in stats.items():
-        path = f"{model}/{name}"
-        os.makedirs(os.path.dirname(path) if stat.target else path, exist_ok=True)
-    for name, stat in sorted(stats.items(), reverse=True):
-        if stat.target:
-            os.symlink(stat.target, f"{model}/{name}")
-        else:
-            set_attributes(f"{model}/{name}", stat)

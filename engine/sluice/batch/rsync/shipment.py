@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from sluice.batch.errand import Errand
 from sluice.batch.rsync.piles import Ends, Parcel, Way
 from sluice.batch.rsync.server import Server
 from sluice.errors import Kind, TransferError
@@ -75,23 +76,24 @@ class Shipment:
 
     async def _try(self) -> None:
         await asyncio.sleep(max(map(self.settling_time, self.parcels)))
-        began, before, changes = time.monotonic(), len(self.parcels), self._changes()
+        began, tried, changes = time.monotonic(), self.parcels, self._changes()
         try:
             error = await self.attempt()
         except TransferError as failure:
             error = failure
-        fewer_changes = self._changes() == changes
-        self.parcels = [parcel for parcel in self.parcels if not parcel.done]
-        if len(self.parcels) < before:
+        sources_changed = self._changes() > changes
+        self.parcels = [parcel for parcel in tried if not parcel.done]
+        if len(self.parcels) < len(tried):
             self.job.progressed()
         if not self.parcels:
             return
-        if fewer_changes and (error or self.way is not Way.COPY):
+        if sources_changed:
+            self.job.result.retries += 1
+        elif error or self.way is not Way.COPY:  # that way skips a name that has been taken meanwhile
             skipped = TransferError(Kind.TRANSFER, "rsync reported no fault, but left the file out")
             await self.job.recover(error or skipped, began)
-        else:
-            self.job.result.retries += not fewer_changes
-        self.way = Way.COMPARE if self.parcels[0].errand.upload else self.way  # some may have arrived
+        if tried[0].errand.upload:
+            self.way = Way.COMPARE  # some may have arrived
 
     def settling_time(self, parcel: Parcel) -> float:
         return parcel.stat.settles_in
@@ -120,7 +122,7 @@ class Shipment:
 
     def _account(self, parcels: list[Parcel]) -> None:
         """Requests that shared the runs share their traffic, by size."""
-        spent, weights = self.job.result, Counter(dict.fromkeys((parcel.errand for parcel in parcels), 0))
+        spent, weights = self.job.result, Counter[Errand]()
         for parcel in parcels:
             weights[parcel.errand] += parcel.size + 1
         total = weights.total()

@@ -5,22 +5,23 @@ import os
 from collections.abc import Awaitable, Callable
 
 from sluice.batch.errand import Errand
+from sluice.batch.rsync.directories import Directories
 from sluice.batch.rsync.planner import Planner
-from sluice.batch.rsync.uploads import Uploads
 from sluice.batch.trees import Directory, Trees
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
+from sluice.scheduling.job import Job
 from sluice.transports.contract import Listing
 from sluice.urls import Url
 
 
-class RsyncTrees(Trees):
+class _PlannedTrees(Trees):
     def __init__(self, planner: Planner) -> None:
         super().__init__(planner.coordinator, planner.steps, planner.files)
         self._planner = planner
         self._server = planner.server
         self._new: set[Url] = set()
-        self._depths: dict[Url, int] = {}
+        self._apart: set[Url] = set()  # directories whose files cannot share a run with those above
 
     def _queue_walk(self, directory: Directory) -> None:
         work = self._planner.listing(functools.partial(self.walk, directory))
@@ -29,83 +30,78 @@ class RsyncTrees(Trees):
     def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:
         errand = parent.errand
         far, near = (destination, source) if errand.upload else (source, destination)
-        depth = self._depths.get(parent.destination, len(parent.ancestors))
+        depth = 0 if self._apart and parent.destination in self._apart else len(parent.ancestors)
         self._planner.add(self._planner.hold(errand, far, near, stat), depth, parent.destination in self._new)
 
+
+class DownloadTrees(_PlannedTrees):
     async def _list(self, directory: Directory) -> Listing:
-        if directory.errand.upload or self._server.sftp:
+        if self._server.sftp:
             return await super()._list(directory)
         return await self._server.list(self._job(directory.errand, directory.source), directory.source)
 
     async def _make_directory(self, directory: Directory, mode: int) -> bool:
-        destination, planner = directory.destination, self._planner
-        if not isinstance(planner, Uploads):
+        path, depth = directory.destination.file_path, len(directory.ancestors)
+        if created := await super()._make_directory(directory, mode):
+            self._new.add(directory.destination)
+        if os.stat(path).st_dev != os.stat(path.rsplit("/", depth)[0] or "/").st_dev:
+            self._apart.add(directory.destination)  # a file cannot be renamed from a stage on another disk
+        return created
+
+
+class UploadTrees(_PlannedTrees):
+    def __init__(self, planner: Planner, directories: Directories) -> None:
+        super().__init__(planner)
+        self._far = directories
+        self._errands: dict[Errand, None] = {}
+
+    async def _make_directory(self, directory: Directory, mode: int) -> bool:
+        if self._server.sftp:
             created = await super()._make_directory(directory, mode)
-            if not _is_on_one_disk(destination.file_path, len(directory.ancestors)):
-                self._depths[destination] = 0  # its files need a stage of their own
-        elif self._server.sftp:
-            created = await super()._make_directory(directory, mode)
-            planner.has_made(destination)
+            self._far.made.add(directory.destination)
         else:
-            planner.unmade[destination] = Stat("directory", mode=mode)
             created = await self._is_missing(directory)
+            self._far.want(directory.destination, mode)
+            self._errands[directory.errand] = None
         if created:
-            self._new.add(destination)
+            self._new.add(directory.destination)
         return created
 
     async def _is_missing(self, directory: Directory) -> bool:
         """Only the top of a tree is worth a run of rsync to ask."""
-        destination = directory.destination
+        url = directory.destination
         if directory.ancestors:
-            return destination.parent in self._new
+            return url.parent in self._new
         try:
-            _, stat = await self._server.resolve(self._job(directory.errand, destination), destination)
+            _, stat = await self._server.resolve(self._job(directory.errand, url), url)
         except TransferError as error:
             if error.passing:
                 raise
             return error.kind is Kind.NOT_FOUND
         if stat.kind != "directory":
-            raise TransferError(
-                Kind.INVALID, f"{destination.file_path} should be a directory, but a file is there"
-            )
+            raise TransferError(Kind.INVALID, f"{url.file_path} should be a directory, but a file is there")
         return False
 
     async def finish(self) -> None:
-        planner = self._planner
-        if self._server.sftp or not isinstance(planner, Uploads) or self._options.dry_run:
+        if self._server.sftp or self._options.dry_run:
             await super().finish()
             return
-        links = [(errand, url, Stat("link", target=target)) for errand, _, url, target in self._links]
-        attributes = [(it.errand, it.destination, it.stat) for it in self._directories]
-        await self._for_all(self._errands, planner.make_directories)
-        for wanted, options in ((links, ("-l",)), (attributes, ("--ignore-existing", "--perms", "--times"))):
-            shape = functools.partial(self._server.shape, wanted=[it[1:] for it in wanted], options=options)
-            await self._for_all([it[0] for it in wanted], shape)
+        links = [(url, Stat("link", target=target)) for _, _, url, target in self._links]
+        attributes = [(directory.destination, directory.stat) for directory in self._directories]
+        await self._for_all([*self._errands], self._far.make_those_wanted)
+        await self._for_all([link[0] for link in self._links], lambda job: self._far.make_links(job, links))
+        await self._for_all([*self._errands], lambda job: self._far.set_attributes(job, attributes))
 
-    async def _for_all(self, errands: list[Errand], work: Callable[..., Awaitable[None]]) -> None:
+    async def _for_all(self, errands: list[Errand], work: Callable[[Job], Awaitable[None]]) -> None:
         """One step that serves several requests."""
         planner = self._planner
-        parcels = [
-            planner.hold(it, it.destination, it.source, Stat("directory")) for it in dict.fromkeys(errands)
-        ]
+        holds = [planner.hold(it, it.destination, it.source, Stat("directory")) for it in {*errands}]
 
         async def step() -> None:
             await work(self._job(errands[0], errands[0].destination))
-            for parcel in parcels:
-                planner.release(parcel)
+            for hold in holds:
+                planner.release(hold)
 
-        if parcels:
-            planner.step(parcels, step)
+        if holds:
+            planner.step(holds, step)
             await self._steps.wait()
-
-    @functools.cached_property
-    def _errands(self) -> list[Errand]:
-        return []
-
-    async def start(self, errand: Errand, stat: Stat) -> None:
-        self._errands.append(errand)
-        await super().start(errand, stat)
-
-
-def _is_on_one_disk(path: str, depth: int) -> bool:
-    return not depth or os.stat(path).st_dev == os.stat(path.rsplit("/", depth)[0] or "/").st_dev

@@ -1,50 +1,44 @@
 """Routes uploads by what the server has already, at the destination or where the job's input came from."""
 
-import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Callable
 
 from sluice.batch.errand import Errand
+from sluice.batch.files import Files
+from sluice.batch.rsync.directories import Directories
 from sluice.batch.rsync.piles import Ends, Parcel, Way
 from sluice.batch.rsync.planner import Planner, place
 from sluice.batch.rsync.push import Push
+from sluice.batch.rsync.server import Server
 from sluice.batch.rsync.shipment import CHECKS
+from sluice.batch.rsync.trees import UploadTrees
+from sluice.batch.steps import Steps
 from sluice.bounds import MAX_TREE_DEPTH
 from sluice.errors import Kind, TransferError, local_error
 from sluice.metadata import Stat, local_stat
+from sluice.model import Upload
+from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.storage.record import Brought, Record
-from sluice.transports.contract import Transport
-from sluice.urls import Url
-
-_ANY_DIRECTORY = Stat("directory")
 
 
 class Uploads(Planner):
     shipment = Push
-    walk: Callable[[Errand, Stat], Awaitable[None]]
-    record: Record
 
-    @functools.cached_property
-    def unmade(self) -> dict[Url, Stat]:
-        """Without SFTP, directories wait to be made many at a time."""
-        return {}
-
-    @functools.cached_property
-    def _made(self) -> set[Url]:
-        return set()
-
-    @functools.cached_property
-    def _making(self) -> asyncio.Lock:
-        return asyncio.Lock()
+    def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, server: Server) -> None:
+        super().__init__(coordinator, steps, files, server)
+        self._record = Record(coordinator.options.download_record, server.origin)
+        self._directories = Directories(server)
+        self._trees = UploadTrees(self, self._directories)
 
     def request(self, errand: Errand) -> None:
         source, destination = errand.source, errand.destination
         stat = local_stat(_status(source.file_path))
         if stat.kind == "directory":
             self.coordinator.tally.files_total -= 1
-            self.steps.add(errand, destination, self.listing(functools.partial(self.walk, errand, stat)))
+            self.steps.add(
+                errand, destination, self.listing(functools.partial(self._trees.start, errand, stat))
+            )
         elif destination.path.endswith("/"):
             raise TransferError(Kind.INVALID, f"{source} is a file, but {destination} names a directory")
         elif stat.kind != "file":
@@ -74,7 +68,7 @@ class Uploads(Planner):
         try:
             if there and there.kind == "directory":
                 raise TransferError(Kind.INVALID, "a directory on the server has this file's name")
-            brought, unchanged = self._recall(parcel) if self.record else (None, False)
+            brought, unchanged = self._recall(parcel) if self._record else (None, False)
         except TransferError as error:
             self.finish(parcel, error)
             return
@@ -86,7 +80,7 @@ class Uploads(Planner):
                 )
             elif self.claim(parcel):
                 self.finish(parcel, CHECKS)
-        elif brought and brought.name == parcel.far.name:
+        elif brought and brought.name == parcel.far.name and brought.directory != parcel.far.parent.path:
             self.route(parcel, place(parcel, depth, brought.directory), Way.COPY if unchanged else Way.DELTA)
         else:
             self.route(parcel, place(parcel, depth), Way.FRESH)
@@ -94,29 +88,23 @@ class Uploads(Planner):
     def _recall(self, parcel: Parcel) -> tuple[Brought | None, bool]:
         path = parcel.near.file_path
         status = _status(path)
-        brought = self.record.find(path, status)
+        brought = self._record.find(path, status)
         return brought, bool(brought and brought.is_still(status))
 
     async def prepare(self, ends: Ends, job: Job) -> None:
-        """rsync makes only the last of a destination's missing directories."""
-        if not self.server.sftp:
-            if ends.far not in self._made:
-                self.unmade.setdefault(ends.far, _ANY_DIRECTORY)
-            await self.make_directories(job)
-        elif ends.far not in self._made:
-            await job.call(Transport.make_directory, ends.far, 0o777)
-        self._made.add(ends.far)
+        await self._directories.ensure(job, ends.far)
 
-    def has_made(self, directory: Url) -> None:
-        self._made.add(directory)
+    def finish(self, parcel: Parcel, outcome: tuple[str, ...] | TransferError) -> None:
+        errand = parcel.errand
+        if isinstance(errand.request, Upload) and errand.request.keep and outcome is CHECKS:
+            keep = functools.partial(
+                self.files.caching.keep, errand, parcel.far, parcel.near.file_path, parcel.stat
+            )
+            self.steps.add(errand, parcel.far, keep)
+        super().finish(parcel, outcome)
 
-    async def make_directories(self, job: Job) -> None:
-        """What is there is left as it is, and so a link to a directory is not replaced."""
-        async with self._making:
-            wanted = [*self.unmade.items()]
-            await self.server.shape(job, wanted, ("--ignore-existing",))
-            for url, _ in wanted:
-                del self.unmade[url]
+    async def conclude(self) -> None:
+        await self._trees.finish()
 
 
 def _status(path: str) -> os.stat_result:
