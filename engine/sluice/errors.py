@@ -75,6 +75,9 @@ def local_error(error: OSError, path: str) -> TransferError:
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         message = f"the local disk has no room for {path} ({cause}); free some space or request more"
         return TransferError(Kind.NO_SPACE, message, code=code)
+    if code == errno.ENOTDIR:
+        message = f"a part of {path} should be a directory, but a file is there"
+        return TransferError(Kind.INVALID, message, code=code)
     kinds = {
         errno.ENOENT: Kind.NOT_FOUND,
         errno.EACCES: Kind.FORBIDDEN,

@@ -95,5 +95,13 @@ def unsupported(action: str) -> TransferError:
     return TransferError(Kind.UNSUPPORTED, f"this kind of server cannot {action}")
 
 
+def directory_in_the_way() -> TransferError:
+    return TransferError(Kind.INVALID, "a directory on the server has this file's name")
+
+
+def file_in_the_way(path: str) -> TransferError:
+    return TransferError(Kind.INVALID, f"{path} should be a directory, but a file is there")
+
+
 def past_limit(what: str, limit: int) -> TransferError:
     return TransferError(Kind.INVALID, f"{what} is past Sluice's limit of {limit:,}")

@@ -1,12 +1,14 @@
 """One stream's requests: credentials, proxies and redirects."""
 
 import asyncio
+import functools
 import socket
 from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from sluice.bounds import MAX_HEADER_BYTES, MAX_REDIRECTS
@@ -15,10 +17,14 @@ from sluice.network.credentials import authorization, host_matches
 from sluice.network.link import Link
 from sluice.network.proxies import Proxy, proxy_for
 from sluice.network.tls import tls_context
-from sluice.transports.http.failures import NETWORK_ERRORS, network_error
+from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
+from sluice.transports.http.failures import NETWORK_ERRORS, network_error, withheld_credentials
 from sluice.urls import Url, escape_illegal
 
 _REDIRECTS = (301, 302, 303, 307, 308)
+# A kept connection may have been closed meanwhile. aiohttp then asks again, but only with HTTP's own methods.
+_DAV_METHODS = ("PROPFIND", "MKCOL", "MOVE")
+_HUNG_UP = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 _CONTINUE_PATIENCE = 2.0
 _HEADERS = {"User-Agent": "sluice (HTCondor file transfer)", "Accept-Encoding": "identity", "Accept": "*/*"}
 _FRAME_BYTES = 66  # Ethernet, IP and TCP headers
@@ -45,16 +51,38 @@ class _Unresolved(AbstractResolver):
         pass
 
 
+class _Handler(ResponseHandler):
+    """XRootD puts `Connection: Close` in its 100 Continue, after which aiohttp would parse no real answer."""
+
+    expects_continue = False
+
+    def data_received(self, data: bytes) -> None:
+        if self.expects_continue and data:
+            self.expects_continue = False
+            if data.startswith(b"HTTP/1.1 100 ") and (end := data.find(b"\r\n\r\n")) > 0:
+                data = b"HTTP/1.1 100 Continue" + data[end:]
+        super().data_received(data)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        """aiohttp takes a reset for the end of a body that has no stated length."""
+        if exc and self._payload and not self._payload.is_eof():
+            self._payload.set_exception(exc)
+        super().connection_lost(exc)
+
+
 class _Connector(aiohttp.TCPConnector):
     """Takes its sockets from the link."""
 
     def __init__(self, link: Link) -> None:
         super().__init__(resolver=_Unresolved(), use_dns_cache=False, limit=0)
+        self._factory = functools.partial[ResponseHandler](_Handler, loop=self._loop)
         self._link = link
+        self.opened = 0
 
     async def _wrap_create_connection(  # type: ignore[override]
         self, protocol_factory: Any, *, addr_infos: Any, ssl: Any, server_hostname: str | None, **_: Any
     ) -> Any:
+        self.opened += 1
         sock = await self._link.connect(*addr_infos[0][4][:2])
         self._link.established()
         transport: Any
@@ -76,13 +104,18 @@ class _Request(aiohttp.ClientRequest):
                 _CONTINUE_PATIENCE, lambda: None if waiter.done() else waiter.set_result(True)
             )
 
+    async def send(self, conn: Any) -> aiohttp.ClientResponse:
+        conn.protocol.expects_continue = self._continue is not None
+        return await super().send(conn)
+
 
 class Client:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._ways: dict[tuple[str, str], tuple[Any, Proxy | None]] = {}
+        self._connector = _Connector(link)
         self._session = aiohttp.ClientSession(
-            connector=_Connector(link),
+            connector=self._connector,
             request_class=_Request,
             timeout=aiohttp.ClientTimeout(),  # the worker keeps the deadline
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -92,6 +125,7 @@ class Client:
             max_field_size=MAX_HEADER_BYTES,
         )
         self.proxy: Proxy | None = None  # of the last request
+        self.server = ""  # the Server header of the last answer
 
     async def close(self) -> None:
         connector = self._session.connector
@@ -109,6 +143,9 @@ class Client:
         """The final response. Redirects keep the method and body; a renewed token is tried once."""
         first = wire_url(url)
         credentials = authorization(self._link.route)
+        if has_question_mark(url.path):
+            async with await self._follow("HEAD", first, {}, None, credentials) as response:
+                check_takes_question_marks(response)
         response = await self._follow(method, first, headers, body, credentials)
         if response.status in (401, 403) and (renewed := authorization(self._link.route)) != credentials:
             response.close()
@@ -121,14 +158,16 @@ class Client:
         target, trusted = first, True
         for _ in range(MAX_REDIRECTS + 1):
             response = await self._request(method, target, headers, body, credentials if trusted else None)
+            if response.status == 401 and credentials and not trusted:
+                response.close()
+                raise withheld_credentials(target.host or "")
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 return response
             response.release()
             following = _redirect_target(target, response.headers["Location"])
             trusted = self._is_trusted(first, following) and not _downgrades(target, following)
-            if "Destination" in headers and following.origin() != target.origin():
-                moved = following.origin().join(URL(headers["Destination"], encoded=True).relative())
-                headers = {**headers, "Destination": str(moved)}
+            if "Destination" in headers:
+                headers = {**headers, "Destination": _moved_along(headers["Destination"], target, following)}
             target = following
         raise TransferError(Kind.TRANSFER, f"the server redirects more than {MAX_REDIRECTS} times")
 
@@ -149,6 +188,7 @@ class Client:
         login = {"Proxy-Authorization": proxy.authorization} if proxy and proxy.authorization else None
         if login and url.scheme == "http":
             sent |= login
+        opened = self._connector.opened
         try:
             response = await self._session.request(
                 method, url, headers=sent, data=body, allow_redirects=False,
@@ -157,8 +197,11 @@ class Client:
         except TransferError as error:
             raise (error.reworded(f"the proxy {proxy.url}: {error}") if proxy else error) from None
         except NETWORK_ERRORS as error:
+            if method in _DAV_METHODS and self._connector.opened == opened and isinstance(error, _HUNG_UP):
+                return await self._request(method, url, headers, body, credentials)
             raise network_error(error, url.host or "", proxy) from None
         self._link.pulse += 1
+        self.server = response.headers.get("Server", "")
         if self._link.pacer:
             fields = [*sent.items()] if body else response.raw_headers
             await self._pace_headers(response, sum(len(name) + len(value) + 4 for name, value in fields))
@@ -184,6 +227,14 @@ class Client:
 
 def _downgrades(old: URL, new: URL) -> bool:
     return old.scheme == "https" and new.scheme != "https"
+
+
+def _moved_along(destination: str, old_source: URL, new_source: URL) -> str:
+    """A MOVE stays within one directory, so its destination goes wherever its source is redirected."""
+    if new_source.name != old_source.name:
+        raise TransferError(Kind.UNSUPPORTED, "the server redirects a MOVE to another name")
+    directory = new_source.raw_path.rpartition("/")[0]
+    return f"{new_source.origin()}{directory}/{destination.rpartition('/')[2]}"
 
 
 def _redirect_target(current: URL, location: str) -> URL:

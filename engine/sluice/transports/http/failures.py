@@ -32,6 +32,10 @@ _STATUSES = {
     503: _BUSY,
     507: (Kind.NO_SPACE, "the server's disk or quota is full", True),
 }
+_PUT_CAUSES = {
+    404: "the server would not create the file; check the URL, and that its directory can be written",
+    500: "the server could not store the file; its disk may be full, or the directory closed to it",
+}
 
 
 def http_date(text: str | None) -> float | None:
@@ -48,10 +52,20 @@ def status_error(response: aiohttp.ClientResponse, proxy: Proxy | None) -> Trans
     if status < 500:
         other = (Kind.TRANSFER, "the server gave an unexpected answer to {method}", False)
     kind, cause, passing = _STATUSES.get(status, other)
+    if response.method == "PUT":
+        cause = _PUT_CAUSES.get(status, cause)
     host = response.url.host
     message = f"{cause.format(method=response.method)} (HTTP {status} from {host}{_through(proxy)})"
     wait = _retry_after(response.headers.get("Retry-After", "").strip())
     return TransferError(kind, message, passing=passing, retry_after=wait, code=status, server=host)
+
+
+def withheld_credentials(host: str) -> TransferError:
+    message = (
+        f"the server redirects to {host}, which wants credentials (HTTP 401); they follow only to hosts "
+        "in auth.trusted_redirects, and never from https to http"
+    )
+    return TransferError(Kind.AUTHENTICATION, message, code=401, server=host)
 
 
 def _retry_after(text: str) -> float | None:
@@ -70,10 +84,12 @@ def network_error(error: BaseException, host: str, proxy: Proxy | None) -> Trans
     for cause in causes:
         if isinstance(cause, TransferError):  # raised by the body that we send
             return cause
+        if isinstance(cause, aiohttp.ClientError):  # some pass for ssl's own, without their details
+            continue
         if isinstance(cause, ssl.SSLError) and (refusal := _tls_refusal(cause, host)):
             return refusal
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        kind = Kind.AUTHENTICATION if error.status == 407 else Kind.CONTACT
+        kind = Kind.AUTHENTICATION if error.status in (401, 407) else Kind.CONTACT
         message = f"the proxy {proxy and proxy.url} would not connect to {host} (HTTP {error.status})"
         return TransferError(kind, message, passing=error.status >= 500, code=error.status, server=host)
     code = next((cause.errno for cause in causes if isinstance(cause, OSError) and cause.errno), 0)
@@ -91,10 +107,12 @@ def network_error(error: BaseException, host: str, proxy: Proxy | None) -> Trans
 def _tls_refusal(error: ssl.SSLError, host: str) -> TransferError | None:
     reason = str(getattr(error, "reason", "")).lower().replace("_", " ")
     if isinstance(error, ssl.SSLCertVerificationError):
-        message = (
-            f"the certificate of {host} is not trusted ({error.verify_message}); "
-            "name its authority in tls.ca_file or X509_CERT_DIR"
-        )
+        remedy = "name its authority in tls.ca_file or X509_CERT_DIR"
+        if "mismatch" in error.verify_message:
+            remedy = "use the name that the certificate is for"
+        elif "expired" in error.verify_message or "not yet valid" in error.verify_message:
+            remedy = "check this machine's clock, then tell the server's admin"
+        message = f"the certificate of {host} is not trusted ({error.verify_message.rstrip('.')}); {remedy}"
         return TransferError(Kind.IDENTITY, message, server=host)
     if "certificate" in reason or "unknown ca" in reason:
         message = f"{host} wants a client certificate, or refused ours ({reason}); check X509_USER_PROXY"

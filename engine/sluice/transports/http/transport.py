@@ -5,19 +5,22 @@ import contextlib
 import aiohttp
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat
+from sluice.metadata import FileKind, Stat
 from sluice.network.link import Link
 from sluice.storage.pieces import Reader, Writer, changed
 from sluice.transports import MIB
-from sluice.transports.contract import Finish, Transport
+from sluice.transports.contract import Finish, Transport, directory_in_the_way, file_in_the_way
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client
 from sluice.transports.http.failures import NETWORK_ERRORS, network_error, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
+from sluice.transports.http.propfind import propfind
 from sluice.urls import Url
 
 _LARGE_BODY = 8 * MIB  # worth a round trip to avoid sending it twice
+_PART_OR_WHOLE = "what may be only a part, marked as the whole"
 _MAYBE_NO_PARENT = (404, 409, 500)  # nginx answers 500
+_MAYBE_OBSTRUCTED = (*_MAYBE_NO_PARENT, 400, 405)
 _MAYBE_NO_DIGESTS = (400, 403, 405, 501)  # XRootD refuses outright if it has no checksums set up
 
 
@@ -32,12 +35,22 @@ class HttpTransport(Transport):
 
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         """By a GET of one byte, since a signed URL refuses HEAD."""
-        async with await self._read(url, "bytes=0-0", digests) as response:
+        try:
+            return await self._stat(url, "bytes=0-0", digests)
+        except TransferError as error:
+            if error.kind is not Kind.BAD_RANGE:
+                raise
+        return await self._stat(url, None, digests)
+
+    async def _stat(self, url: Url, span: str | None, digests: bool) -> Stat:
+        async with await self._read(url, span, digests) as response:
             if await self.is_directory(url, response):
                 return Stat("directory")
             self.require(response, 200, 206)
             stat, _, length = describe(response)
             if length == 1:
+                if span and not stat.ranges:
+                    raise bad_range(_PART_OR_WHOLE)
                 with contextlib.suppress(*NETWORK_ERRORS):
                     await response.read()  # so that the connection can be used again
             return stat
@@ -56,11 +69,14 @@ class HttpTransport(Transport):
             writer.begin(stat if ranged else stat._replace(ranges=False))
             try:
                 await receive(response, writer, self.link)
+                # A body in chunks shows only at its end whether it is the range that it claims to be.
+                unsure = response.content_length is None and writer.position - start == length
+                excess = unsure and await response.content.read(1)
             except NETWORK_ERRORS as error:
                 raise network_error(error, response.url.host or "", self.client.proxy) from None
             if length is None:
                 writer.end = writer.position
-            elif writer.position > start + length or writer.position == start < writer.end:
+            elif excess or writer.position > start + length or writer.position == start < writer.end:
                 raise bad_range("its length does not match its range")
 
     async def is_directory(self, url: Url, response: aiohttp.ClientResponse) -> bool:
@@ -95,6 +111,8 @@ class HttpTransport(Transport):
             response = await self._put(url, {}, body)
         if response.status in _MAYBE_NO_PARENT and await self._makes_parent(url):
             response = await self._put(url, headers, body)
+        if response.status in _MAYBE_OBSTRUCTED:
+            await self._check_the_way(url)
         self.require(response, 200, 201, 202, 204)
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
@@ -113,6 +131,32 @@ class HttpTransport(Transport):
             return True
         return False
 
+    async def _check_the_way(self, url: Url) -> None:
+        """A directory where a file should be, or the reverse, gets only a vague or passing status."""
+        kind, place = await self._kind_if_told(url), url
+        if kind == "directory":
+            raise directory_in_the_way()
+        while not kind and place.path != "/":
+            place = place.parent
+            if (kind := await self._kind_if_told(place)) == "file":
+                raise file_in_the_way(place.file_path)
+
+    async def _kind_if_told(self, url: Url) -> FileKind | None:
+        try:
+            return await self.kind_at(url)
+        except TransferError as error:
+            return None if error.code == 500 else "other"  # some answer 500 for a path through a file
+
+    async def kind_at(self, url: Url) -> FileKind | None:
+        """None if nothing is there, and "other" if the server will not say."""
+        try:
+            _, entries = await propfind(self.client, self.link, url, "0")
+        except TransferError as error:
+            if error.passing:
+                raise
+            return None if error.code in (400, 404) else "other"
+        return entries[0][1].kind if entries else "other"
+
     async def _stored(self, url: Url) -> Stat | None:
         async with await self._ask("HEAD", url, {}, digests=True) as response:
             if response.status in (404, 410):
@@ -121,7 +165,11 @@ class HttpTransport(Transport):
             if response.status in (*range(400, 429), 501):  # a signed URL or a token may allow only the PUT
                 return None
             self.require(response, 200, 204)
-            return describe(response)[0] if response.status == 200 else None
+            if response.content_length is not None:
+                return describe(response)[0] if response.status == 200 else None
+        with contextlib.suppress(TransferError):  # Apache's HEAD gives no length for an empty file
+            return await self.stat(url)
+        return None
 
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         """A plain HTTP server may have no directories at all. If it needs one, the PUT will say so."""
@@ -164,4 +212,4 @@ def _check_span(writer: Writer, stat: Stat, start: int, length: int | None, aske
     if asked is None and length != stat.size:
         raise bad_range("a part, when the whole was asked for")
     if not stat.ranges and length == asked:
-        raise bad_range("what may be only a part, marked as the whole")
+        raise bad_range(_PART_OR_WHOLE)

@@ -12,7 +12,16 @@ from sluice.network.link import Link
 from sluice.network.ssh import SshConnection
 from sluice.storage.partial import permission_bits, unique_name
 from sluice.storage.pieces import Reader, Writer, changed
-from sluice.transports.contract import SMALL_FILE, Finish, Listing, Transport, past_limit
+from sluice.transports.contract import (
+    SMALL_FILE,
+    Finish,
+    Listing,
+    Transport,
+    directory_in_the_way,
+    file_in_the_way,
+    past_limit,
+    unsupported,
+)
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.files import Reads, Writes, stored
 from sluice.transports.sftp.session import Pending, Session, remote_path, status_of
@@ -104,6 +113,8 @@ class SftpTransport(Transport):
             stored(sftp, await flushed)
         stored(sftp, await closed)
         if not seal:
+            if create and b"fsync@openssh.com" not in sftp.extensions:  # OpenSSH is known to take pieces
+                await _check_takes_pieces(sftp, url)
             return None
         stat = _stat(sftp, await result)
         if stat.size != reader.stat.size:  # a server that works in parallel may have looked too early
@@ -115,7 +126,7 @@ class SftpTransport(Transport):
         try:
             return await _open(sftp, url, _CREATE_NEW, private)
         except TransferError as error:
-            if error.kind is not Kind.NOT_FOUND:
+            if error.code not in (wire.NO_SUCH_FILE, wire.FAILURE):
                 raise
         await self.make_directory(url.parent)
         return await _open(sftp, url, _CREATE_NEW, private)
@@ -140,7 +151,7 @@ class SftpTransport(Transport):
         if status_of(reply) == wire.FAILURE:
             there = await sftp.send(wire.STAT, _path(url))
             if there.kind == wire.ATTRS and _stat(sftp, there).kind == "directory":
-                raise TransferError(Kind.INVALID, "a directory on the server has this file's name")
+                raise directory_in_the_way()
             if there.kind == wire.ATTRS and not replacing:
                 message = "the server cannot replace a file in one step; remove the old one first"
                 raise TransferError(Kind.TRANSFER, message)
@@ -163,7 +174,7 @@ class SftpTransport(Transport):
         if there.kind != wire.ATTRS:
             raise sftp.error(reply)
         if _stat(sftp, there).kind != "directory":
-            raise TransferError(Kind.INVALID, f"{url.file_path} should be a directory, but a file is there")
+            raise file_in_the_way(url.file_path)
         return False
 
     async def make_link(self, url: Url, target: str) -> None:
@@ -206,6 +217,21 @@ class SftpTransport(Transport):
             name, stat = listing[index]
             listing[index] = name, stat._replace(target=os.fsdecode(fields.string()))
         return listing
+
+
+async def _check_takes_pieces(sftp: Session, url: Url) -> None:
+    """Gateways to object stores, and rclone, empty a file whenever it is opened for writing, or refuse."""
+    try:
+        for data in (b"\0\0", b"\0"):
+            handle = await _open(sftp, url, _WRITE)
+            await sftp.send(wire.WRITE, handle + bytes(8) + string(data))
+            await sftp.send(wire.CLOSE, handle)
+        if _stat(sftp, await sftp.send(wire.STAT, _path(url))).size == 2:
+            return
+    except TransferError:
+        if sftp.wire.failure:
+            raise
+    raise unsupported("take a file in pieces")
 
 
 async def _read_directory(sftp: Session, handle: bytes) -> Listing:

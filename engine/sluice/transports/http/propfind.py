@@ -1,0 +1,91 @@
+"""WebDAV's question of what is at a URL, or in it."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote_to_bytes, urlsplit
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+
+import aiohttp
+
+from sluice.bounds import MAX_DIRECTORY_ENTRIES, MAX_LISTING_BYTES
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.network.link import Link
+from sluice.transports.contract import Listing, past_limit
+from sluice.transports.http.client import Client
+from sluice.transports.http.dialects import lists_literal_paths
+from sluice.transports.http.failures import NETWORK_ERRORS, http_date, network_error, status_error
+from sluice.urls import Url
+
+_PROPFIND = (
+    b'<?xml version="1.0" encoding="utf-8"?><propfind xmlns="DAV:">'
+    b"<prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"
+)
+# Servers copy names into listings raw, though XML cannot hold them all. Escaped, they mean the same.
+_NOT_PLAIN = re.compile(rb"[^\t\n\r -~]")
+_NOT_PLAIN_OR_PERCENT = re.compile(rb"[^\t\n\r -~]|%")
+
+
+async def propfind(client: Client, link: Link, url: Url, depth: str) -> tuple[str, Listing]:
+    """The path that answered, and each entry under its whole path."""
+    headers = {"Depth": depth, "Content-Type": "application/xml"}
+    async with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
+        if response.status != 207:
+            raise status_error(response, client.proxy)
+        try:
+            return _path_of(response.url.raw_path), await _read_entries(response, link)
+        except NETWORK_ERRORS as error:
+            raise network_error(error, response.url.host or "", client.proxy) from None
+        except (ParseError, ValueError) as error:
+            raise TransferError(Kind.TRANSFER, f"the server's listing is malformed: {error}") from None
+
+
+async def _read_entries(response: aiohttp.ClientResponse, link: Link) -> Listing:
+    parser: XMLPullParser[Element] = XMLPullParser(["end"])
+    literal = lists_literal_paths(response.headers.get("Server", ""))
+    to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
+    entries: Listing = []
+    size = 0
+    while data := await response.content.read(link.quantum):
+        await link.pace(len(data))
+        data = data if size else data.removeprefix(codecs.BOM_UTF8)
+        size += len(data)
+        parser.feed(to_escape.sub(lambda byte: b"%%%02X" % byte[0][0], data))
+        entries += _entries(parser, literal)
+        if len(entries) > MAX_DIRECTORY_ENTRIES + 1:
+            raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
+        if size > MAX_LISTING_BYTES:
+            raise past_limit("the number of bytes in one listing", MAX_LISTING_BYTES)
+    parser.close()
+    return [*entries, *_entries(parser, literal)]
+
+
+def _path_of(href: str) -> str:
+    path = urlsplit(href).path if href.startswith(("http:", "https:")) else href
+    return "".join(f"/{part}" for part in os.fsdecode(unquote_to_bytes(path)).split("/") if part)
+
+
+def _entries(parser: "XMLPullParser[Element]", literal: bool) -> Iterator[tuple[str, Stat]]:
+    for event in parser.read_events():
+        element = event[-1]
+        if isinstance(element, Element) and element.tag == "{DAV:}response":
+            yield _entry(element, literal)
+            element.clear()
+
+
+def _entry(response: Element, literal: bool) -> tuple[str, Stat]:
+    href = response.findtext("{DAV:}href", "")
+    path = _path_of(href if literal else href.strip())
+    statuses = [status.text or "" for status in response.iter("{DAV:}status")]
+    if statuses and not any(" 200" in status for status in statuses):  # a listing cut short is marked so too
+        raise TransferError(Kind.TRANSFER, f"the server could not list {path}: {statuses[0].strip()[:80]}")
+    is_directory = response.find(".//{DAV:}collection") is not None
+    size = response.findtext(".//{DAV:}getcontentlength", "").strip()
+    modified = http_date(response.findtext(".//{DAV:}getlastmodified"))
+    return path, Stat(
+        "directory" if is_directory else "file",
+        int(size) if size else None,
+        mtime_ns=int(modified * 1e9) if modified else None,
+    )
