@@ -62,12 +62,14 @@ def _read_token(path: str) -> str:
             text = file.read(MAX_TOKEN_BYTES + 1).strip()
     except OSError as error:
         raise TransferError(Kind.AUTHENTICATION, f"cannot read the token {path}: {error.strerror}") from None
-    if text.startswith("{"):
+    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+    token = lines[0] if lines and len(text) <= MAX_TOKEN_BYTES else ""  # the first, as in the curl plugin
+    if token.startswith("{"):
         try:
-            text = str(json.loads(text)["access_token"]).strip()
-        except (ValueError, KeyError):
-            text = ""
-    return _checked(text, path)
+            token = json.loads("".join(lines))["access_token"].strip()
+        except (ValueError, KeyError, AttributeError, RecursionError):
+            token = ""
+    return _checked(token, path)
 
 
 def _checked(token: str, where: str) -> str:

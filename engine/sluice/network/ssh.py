@@ -1,6 +1,7 @@
 """One ssh connection on a link, through jump hosts if the user's configuration names any."""
 
 import asyncio
+import functools
 import os
 from typing import Any
 
@@ -110,20 +111,22 @@ class SshConnection:
             message = "this account has no name to log in with; write user@host in the URL, or set ssh.user"
             raise TransferError(Kind.INVALID, message)
         personal = ssh_identity.has_home() and route.options.user_ssh_config
-        keys = ssh_identity.load_keys(ssh_identity.key_files(route))
+        keys = ssh_identity.load_keys(
+            ssh_identity.key_files(route), personal and "SSH_AUTH_SOCK" in os.environ
+        )
         if not (keys or personal):
             message = (
                 "there is no ssh key; send one named condor_transfer with the job, or set ssh.identity_file"
             )
             raise TransferError(Kind.AUTHENTICATION, message)
         try:
-            return asyncssh.SSHClientConnectionOptions(
+            configured = functools.partial(
+                asyncssh.SSHClientConnectionOptions,
                 config=self._config_files(),
                 host=host,
                 port=port or (),
                 username=user or (),
                 tunnel=jumps,
-                client_keys=keys or (),
                 agent_path=() if personal and not keys else None,
                 preferred_auth="publickey",
                 encryption_algs=_CIPHERS,
@@ -137,6 +140,10 @@ class SshConnection:
                 command=None,
                 login_timeout=0,  # the worker keeps the deadline
             )
+            if not keys:  # as in OpenSSH, a file that the configuration names may be missing
+                named: Any = configured(client_keys=None).config.get("IdentityFile") or []
+                keys = [path for path in named if os.access(os.path.expanduser(path), os.R_OK)]
+            return configured(client_keys=keys, ignore_encrypted=True)
         except (OSError, ValueError) as error:
             raise TransferError(
                 Kind.INVALID, f"cannot use the ssh configuration for {host}: {error}"
@@ -203,6 +210,11 @@ def _failed_handshake(
         return TransferError(
             Kind.IDENTITY, f"no ssh agreement with {name}: {error}{hint}", server=options.host
         )
+    if isinstance(error, asyncssh.ChannelOpenError):
+        message = f"the jump host {options.tunnel} would not connect to {name}: {error.reason}"
+        forbidden = error.code == asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED
+        kind = Kind.AUTHENTICATION if forbidden else Kind.CONTACT
+        return TransferError(kind, message, passing=not forbidden, server=options.host)
     if "authentication failures" in str(error).lower():
         message = f"{name} refused too many ssh keys; name the right one in ssh.identity_file"
         return TransferError(Kind.AUTHENTICATION, message, server=options.host)

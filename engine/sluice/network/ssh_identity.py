@@ -40,12 +40,12 @@ def key_files(route: Route) -> list[str]:
     return [path for path in paths if os.path.exists(path)]
 
 
-def load_keys(paths: Sequence[str]) -> list[Any]:
-    """Each with its certificate, if KEY-cert.pub stands beside it."""
+def load_keys(paths: Sequence[str], has_agent: bool) -> list[Any]:
+    """Each with its certificate, if KEY-cert.pub stands beside it. A locked one is left to the agent."""
     keys: list[Any] = []
     for path in paths:
         try:
-            keys += asyncssh.load_keypairs([path])
+            keys += asyncssh.load_keypairs([path], ignore_encrypted=has_agent)
         except OSError as error:
             message = f"cannot read the ssh key {path}: {error.strerror}; is it among the job's inputs?"
             raise TransferError(Kind.AUTHENTICATION, message) from None

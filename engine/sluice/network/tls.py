@@ -16,11 +16,13 @@ def tls_context(ca_file: str | None) -> ssl.SSLContext:
     except OSError:  # the variable often outlives the file; a server that needs it will say so
         proxy, renewed = None, 0
     files = tuple(filter(None, (ca_file, environment("X509_CERT_FILE"))))
-    return _build(files, environment("X509_CERT_DIR"), proxy, renewed)
+    system = environment("SSL_CERT_FILE"), environment("SSL_CERT_DIR")
+    return _build(files, environment("X509_CERT_DIR"), proxy, (renewed, system))
 
 
 @functools.lru_cache(maxsize=16)
-def _build(files: tuple[str, ...], directory: str | None, proxy: str | None, renewed: int) -> ssl.SSLContext:
+def _build(files: tuple[str, ...], directory: str | None, proxy: str | None, state: object) -> ssl.SSLContext:
+    """`state` only keeps the cache from giving a context that is out of date."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])
     _trust_system(context)
