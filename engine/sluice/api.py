@@ -25,7 +25,7 @@ async def transfer(
     from sluice.batch.run import Batch
 
     settings = settings or load_settings()
-    if not settings.log.file:
+    if not settings.log.file or options.dry_run:
         return await Batch(settings, options, on_event).run(requests)
     from sluice.batch.log import Log
 
@@ -43,8 +43,12 @@ def transfer_blocking(
     on_event: Listener | None = None,
 ) -> list[Result]:
     """`transfer`, on an event loop of its own."""
+    import asyncio
+
     import uvloop
 
+    if asyncio._get_running_loop():
+        raise RuntimeError("an event loop is running in this thread; use `await sluice.transfer(...)`")
     return uvloop.run(transfer(requests, settings, options=options, on_event=on_event))
 
 

@@ -1,7 +1,7 @@
 """What callers ask for and what they get back."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from sluice.errors import TransferError
@@ -13,7 +13,7 @@ Bottleneck = Literal["network", "disk", "cpu", "limit"]
 class Download:
     """Bring the file at `url` to `path`. A directory's tree is merged into the directory `path`."""
 
-    url: str
+    url: str = field(repr=False)  # it may hold a password or a signature
     path: str | os.PathLike[str]
     checksum: str | None = None  # "sha256:HEX"; also sha512, md5, adler32 and crc32c
 
@@ -23,7 +23,7 @@ class Upload:
     """Send the file at `path` to `url`. If `path` is a directory, merge its tree into the directory `url`."""
 
     path: str | os.PathLike[str]
-    url: str
+    url: str = field(repr=False)
     recursive: bool = True  # False only makes the directory: its entries have requests of their own
     keep: bool = False  # also put the files in the node cache
 
@@ -32,7 +32,7 @@ class Upload:
 class Probe:
     """Log in to the server of `url` and move nothing, to learn early that a later upload cannot work."""
 
-    url: str
+    url: str = field(repr=False)
 
 
 Request = Download | Upload | Probe

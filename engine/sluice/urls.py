@@ -18,6 +18,7 @@ _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _GRANTS_ACCESS = re.compile(
     r"(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|authz|access_token)=", re.I
 )
+_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # surrogates, but for those that stand for a byte
 _LEGAL_IN_URL = "%/:@!$&'()*+,;=?[]"
 
 
@@ -80,7 +81,9 @@ class Url:
 
 def file_url(path: str | os.PathLike[str]) -> Url:
     """`..` is left for the file system to resolve, since it may follow a link."""
-    text = os.fspath(path)
+    text = os.fsdecode(path)
+    if "\0" in text or _NO_BYTE.search(text):
+        raise TransferError(Kind.INVALID, f"the path {text[:300]} holds a character that no file name can")
     return Url(LOCAL, escape(text if text.startswith("/") else os.path.join(os.getcwd(), text)))
 
 
@@ -91,16 +94,19 @@ def escape(literal_path: str) -> str:
 
 def redact(url: str) -> str:
     """Any text that was meant as a URL, less the parts that may be secret."""
-    url = re.sub(r"(?<=://)[^/]*@|(?<=://)[^/@:]*:(?![0-9]*/)[^@]*@", "", url, count=1)
-    if url.lower().startswith(("sftp:", "rsyncssh:", "nraorsync:", "file:", "nodelocal:")):
-        return url
-    return url.partition("?")[0]
+    has_query = not url.lower().startswith(("sftp:", "rsyncssh:", "nraorsync:", "file:", "nodelocal:"))
+    parts = _URL.fullmatch(url)
+    if has_query and parts and _AUTHORITY.fullmatch(parts[3]):  # then a later @ ends no login
+        url = re.split("[?#]", url)[0]
+    login = r"(?<=://)[^/]*@|(?<=://)[^/@:[]*:(?![0-9]*/)[^@]*@" if parts else r"(?<![^/])[^/@:]*:[^/]*@"
+    url = re.sub(login, "", url, count=1)
+    return url.partition("?")[0] if has_query else url
 
 
 def parse_url(text: str) -> Url:
     """Escapes stay as typed, so a signed URL is sent byte for byte. Only HTTP URLs have a query."""
     parts = _URL.fullmatch(text)
-    if not parts:
+    if not parts or _NO_BYTE.search(text):
         raise _invalid(text, "it should look like https://host/path or sftp://host/path")
     token_name, scheme, authority, rest = parts.groups()
     origin = _parse_origin(text, scheme.lower(), authority, token_name)

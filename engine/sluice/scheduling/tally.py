@@ -1,7 +1,7 @@
 """The batch's running totals, and the events that tell a listener of them."""
 
 from sluice.errors import TransferError
-from sluice.events import FileDone, FileProgress, Listener, Progress, Retrying
+from sluice.events import Event, FileDone, FileProgress, Listener, Progress, Retrying
 from sluice.scheduling.spans import Spans
 from sluice.urls import Url
 
@@ -15,6 +15,7 @@ class Tally:
         self.active: dict[Spans, str] = {}  # large files under way, with their local paths
         self.seconds_left = 0.0
         self._listener = listener
+        self._listener_error: Exception | None = None
         self._reported = 0.0
         self._sample = (0.0, 0, 0)
 
@@ -22,11 +23,18 @@ class Tally:
         self.files_done += 1
         self.bytes_done += size
         if self._listener:
-            self._listener(FileDone(repr(url), path, size))
+            self._tell(FileDone(repr(url), path, size))
 
     def retrying(self, url: str, error: TransferError, delay: float) -> None:
-        if self._listener:
-            self._listener(Retrying(url, error, delay))
+        self._tell(Retrying(url, error, delay))
+
+    def _tell(self, event: Event) -> None:
+        """A listener's exception is no failure of the file's: the next report raises it to the caller."""
+        try:
+            if self._listener:
+                self._listener(event)
+        except Exception as error:
+            self._listener_error = self._listener_error or error
 
     def tick(self, now: float) -> None:
         then, files, done = self._sample
@@ -45,6 +53,8 @@ class Tally:
             self.report()
 
     def report(self) -> None:
+        if self._listener_error:
+            raise self._listener_error
         if self._listener:
             self._listener(self._progress())
 
