@@ -53,6 +53,9 @@ class Daemon:
         self.process.terminate()
         self.process.wait()
 
+    def is_ready(self):
+        return self.pid_file.exists()
+
     def log(self):
         return self.log_file.read_text(errors="replace")
 
@@ -63,5 +66,5 @@ class Daemon:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", **unprivileged()
             )
-        wait_for(lambda: self.pid_file.exists() or self.process.poll() is not None, "the server")
+        wait_for(lambda: self.is_ready() or self.process.poll() is not None, "the server")
         return self.process.poll() is None

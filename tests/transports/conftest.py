@@ -1,0 +1,93 @@
+"""Every transport, on every real server that speaks it. A test that takes `site` runs on them all."""
+
+import contextlib
+import functools
+from dataclasses import dataclass
+
+import pytest
+
+import sluice
+from tests.support.account import new_directory
+from tests.support.apache import Apache
+from tests.support.nginx import Nginx
+from tests.support.place import Place
+from tests.support.rclone import RcloneSftp, RcloneWebdav
+from tests.support.seaweed import Prefix, Seaweed
+from tests.support.sshd import Sshd
+from tests.support.xrootd import Xrootd
+
+
+class LocalDisk(contextlib.AbstractContextManager):
+    def __init__(self, directory):
+        self._directory = directory
+        self.settings = {}
+
+    def __exit__(self, *_):
+        pass
+
+    def place(self, scheme):
+        path = new_directory(self._directory)
+        return Place(path, f"file://{path}")
+
+
+SERVERS = {
+    "nginx": (Nginx, "http https dav davs"),
+    "apache": (Apache, "http davs"),
+    "xrootd": (Xrootd, "http davs"),
+    "xrootd_adler32": (functools.partial(Xrootd, checksums="adler32"), "https dav"),
+    "seaweed": (Seaweed, "http"),
+    "rclone_webdav": (RcloneWebdav, "http davs"),
+    "rclone_sftp": (RcloneSftp, "sftp"),
+    "openssh": (Sshd, "sftp rsyncssh"),
+    "disk": (LocalDisk, "file"),
+}
+SITES = [f"{name}-{scheme}" for name, (_, schemes) in SERVERS.items() for scheme in schemes.split()]
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    scheme: str
+    server: object
+    place: Place | Prefix
+
+    def put_url(self, name):
+        return self.place.url(name, "PUT") if isinstance(self.place, Prefix) else self.place.url(name)
+
+    def settings(self, **limits):
+        """One attempt, so that a retry cannot hide a request that this server does not take."""
+        return sluice.load_settings(self.server.settings, {"limits": limits, "retry": {"attempts": 1}})
+
+    async def transfer(self, requests, **limits):
+        options = sluice.Options(keep_going=True)
+        return await sluice.transfer(requests, self.settings(**limits), options=options)
+
+    async def download(self, directory, names, **limits):
+        requests = [sluice.Download(self.place.url(name), directory / name) for name in names]
+        return await self.transfer(requests, **limits)
+
+    async def upload(self, directory, names, **limits):
+        requests = [sluice.Upload(directory / name, self.put_url(name)) for name in names]
+        return await self.transfer(requests, **limits)
+
+
+def pytest_generate_tests(metafunc):
+    if "site" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("sites"):
+        metafunc.parametrize("site", SITES, indirect=True)
+    elif "site" in metafunc.fixturenames:
+        (wanted,) = metafunc.definition.get_closest_marker("sites").args
+        metafunc.parametrize("site", [name for name in SITES if wanted(*name.split("-"))], indirect=True)
+
+
+@pytest.fixture(scope="package")
+def server_named(scratch):
+    """Starts each server at its first use."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda name: stack.enter_context(SERVERS[name][0](new_directory(scratch))))
+
+
+@pytest.fixture
+def site(request, server_named):
+    name, scheme = request.param.split("-")
+    server = server_named(name)
+    return Site(name, scheme, server, server.place(scheme))

@@ -1,0 +1,193 @@
+"""The rules that hold on every transport and server, in both directions."""
+
+import hashlib
+import os
+import zlib
+
+import pytest
+
+import sluice
+from sluice import Download, Kind, Upload
+from tests.support.files import KIB, MIB, read_tree, write_aged, write_tree
+from tests.support.outcomes import failure, succeeded
+
+SIZES = {"empty": 0, "one": 1, "small": 5000, "medium": 300 * KIB + 1, "large": 9 * MIB + 7}
+PIECES = {"piece_size": "256 KiB", "streams_per_host": 4}
+ODD_NAMES = (
+    *("a b", " edges ", "a;b", "100%", "p%20c", "%2F", "a#b", "q?x=1&y", "a+b", "a=b,c", "-rf", "~", "a:b@c"),
+    *("it's", '"quoted"', "$(id)`id`", "*[a]{b}", "<a>&amp;", "back\\slash", "données", "数据 🙂", "n" * 255),
+)
+
+with_directories = pytest.mark.sites(lambda server, scheme: server != "seaweed")
+with_listings = pytest.mark.sites(lambda server, scheme: not scheme.startswith("http"))
+
+# Names that a server itself cannot keep. SeaweedFS turns a backslash into a slash.
+IMPOSSIBLE = {"xrootd": "?", "xrootd_adler32": "?", "seaweed": "\\"}
+# These give no status that tells a closed file or directory from a fault of their own.
+UNREADABLE = {"rclone_webdav": Kind.CONTACT}
+UNWRITABLE = {"nginx": Kind.TRANSFER, "apache": Kind.TRANSFER, "rclone_webdav": Kind.UNSUPPORTED}
+
+
+def possible(site, names):
+    return [name for name in names if IMPOSSIBLE.get(site.name, "\0") not in name]
+
+
+@pytest.fixture
+def not_root():
+    if os.geteuid() == 0:
+        pytest.skip("root can read every file; scripts/test runs this as another user")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_files_of_every_size_come_down(site, workdir, workers):
+    files = site.place.write_tree(SIZES)
+    results = succeeded(await site.download(workdir, files, workers=workers, **PIECES))
+    assert read_tree(workdir) == files
+    assert [(result.files, result.size) for result in results] == [(1, size) for size in SIZES.values()]
+    assert all("size" in result.verified for result in results)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_files_of_every_size_go_up(site, workdir, workers):
+    """Pelican 2294 (an empty file) and xrootd 2058 (a PUT needs its length)."""
+    files = write_tree(workdir, SIZES)
+    results = succeeded(await site.upload(workdir, files, workers=workers, **PIECES))
+    assert site.place.read_tree() == files
+    assert [(result.files, result.size) for result in results] == [(1, size) for size in SIZES.values()]
+    assert all(("size" in result.verified) == (site.name != "seaweed") for result in results)
+
+
+async def test_odd_names_are_escaped_exactly_once(site, workdir):
+    """rclone 9082."""
+    files = write_tree(workdir / "up", {name: name.encode() for name in possible(site, ODD_NAMES)})
+    succeeded(await site.upload(workdir / "up", files))
+    assert site.place.read_tree() == files
+    succeeded(await site.download(workdir / "down", files))
+    assert read_tree(workdir / "down") == files
+
+
+async def test_a_longer_file_is_replaced_in_both_directions(site, workdir):
+    site.place.write_tree({"up": 9000, "down": b"from the server"})
+    write_tree(workdir, {"up": b"from here", "down": 9000})
+    succeeded(await site.upload(workdir, ["up"]) + await site.download(workdir, ["down"]))
+    assert site.place.read_tree() == read_tree(workdir) == {"up": b"from here", "down": b"from the server"}
+
+
+async def test_missing_parents_are_made_in_both_directions(site, workdir):
+    """The files race to make the same directories, which is rclone 3513."""
+    files = write_tree(workdir / "up", {f"a/b c/{n % 2}/{n}": 100 + n for n in range(8)} | {"x/y/z": 9 * MIB})
+    succeeded(await site.upload(workdir / "up", files))
+    assert site.place.read_tree() == files
+    succeeded(await site.download(workdir / "down", files))
+    assert read_tree(workdir / "down") == files
+
+
+async def test_a_missing_source_harms_nothing_and_is_not_retried(site, workdir):
+    """Pelican 2691."""
+    write_aged(workdir / "down", b"kept")
+    site.place.write("up", b"kept")
+    for name, results in (
+        ("down", await site.download(workdir, ["down"])),
+        ("up", await site.upload(workdir, ["up"])),
+    ):
+        assert f"/{name}" in failure(results, Kind.NOT_FOUND)
+        assert results[0].retries == 0
+    assert (read_tree(workdir), site.place.read_tree()) == ({"down": b"kept"}, {"up": b"kept"})
+
+
+@with_directories
+async def test_an_unreadable_source_harms_nothing(site, workdir):
+    site.place.write("secret", 5000)
+    (site.place.path / "secret").chmod(0)
+    write_aged(workdir / "secret", b"kept")
+    (result,) = await site.download(workdir, ["secret"])
+    assert "/secret" in failure([result], UNREADABLE.get(site.name, Kind.FORBIDDEN))
+    assert read_tree(workdir) == {"secret": b"kept"}
+
+
+async def test_an_unreadable_local_file_is_not_sent(site, workdir, not_root):
+    site.place.write("secret", b"kept")
+    write_aged(workdir / "secret", 5000)
+    (workdir / "secret").chmod(0)
+    assert "Permission denied" in failure(await site.upload(workdir, ["secret"]), Kind.FORBIDDEN)
+    assert site.place.read_tree() == {"secret": b"kept"}
+
+
+@with_directories
+async def test_a_directory_that_cannot_be_written_fails_the_upload(site, workdir):
+    kept = site.place.write_tree({"closed/other": b"kept"})
+    (site.place.path / "closed").chmod(0o555)
+    write_aged(workdir / "closed/new", 5000)
+    assert "closed/new" in failure(
+        await site.upload(workdir, ["closed/new"]), UNWRITABLE.get(site.name, Kind.FORBIDDEN)
+    )
+    assert site.place.read_tree() == kept
+
+
+async def test_a_download_does_not_replace_a_directory(site, workdir):
+    site.place.write("name", b"a file")
+    kept = write_tree(workdir, {"name/inside": b"kept"})
+    assert "directory" in failure(await site.download(workdir, ["name"]), Kind.INVALID)
+    assert read_tree(workdir) == kept
+
+
+@with_directories
+@pytest.mark.parametrize("size", [10, 9 * MIB])
+async def test_an_upload_does_not_replace_a_directory(site, workdir, size):
+    kept = site.place.write_tree({"name/inside": b"kept"})
+    write_aged(workdir / "name", size)
+    assert "directory" in failure(await site.upload(workdir, ["name"]), Kind.INVALID)
+    assert site.place.read_tree() == kept
+
+
+@with_listings
+async def test_a_tree_does_not_replace_a_file_here(site, workdir):
+    site.place.write("name/inside", b"new")
+    kept = write_tree(workdir, {"name": b"kept"})
+    assert "directory" in failure(await site.download(workdir, ["name"]), Kind.INVALID)
+    assert read_tree(workdir) == kept
+
+
+@with_directories
+@pytest.mark.parametrize("sent", ["name", "name/inside"])
+async def test_a_tree_does_not_replace_a_file_there(site, workdir, sent):
+    kept = site.place.write_tree({"name": b"kept"})
+    write_aged(workdir / "name/inside", b"new")
+    assert "should be a directory" in failure(await site.upload(workdir, [sent]), Kind.INVALID)
+    assert site.place.read_tree() == kept
+
+
+@with_listings
+async def test_a_tree_goes_up_and_comes_back(site, workdir):
+    names = {"empty": 0, "a b/p%20c/#": 2000, "c/d/e/large": MIB}
+    # XRootD's listings cut a name of 255 bytes short.
+    names |= {f"odd/{name[:250]}": 10 for name in possible(site, ODD_NAMES)}
+    files = write_tree(workdir / "up", names)
+    (workdir / "up/hollow").mkdir()
+    (up,) = succeeded(await site.transfer([Upload(workdir / "up", site.place.url("tree"))]))
+    assert site.place.read_tree("tree") == files
+    (down,) = succeeded(await site.transfer([Download(site.place.url("tree"), workdir / "down")]))
+    assert read_tree(workdir / "down") == files
+    assert (workdir / "down/hollow").is_dir()
+    assert (up.files, up.size) == (down.files, down.size) == (len(names), sum(names.values()))
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "adler32"])
+async def test_a_pinned_checksum_decides_whether_a_file_is_delivered(site, workdir, algorithm):
+    content = site.place.write("file", 2 * MIB)
+    right = hashlib.sha256(content).hexdigest() if algorithm == "sha256" else f"{zlib.adler32(content):08x}"
+    requests = [
+        Download(site.place.url("file"), workdir / name, f"{algorithm}:{value}")
+        for name, value in (("right", right), ("wrong", "1" * len(right)))
+    ]
+    good, bad = await site.transfer(requests, **PIECES)
+    assert algorithm in succeeded([good])[0].verified
+    assert right in failure([bad], Kind.CORRUPT)
+    assert read_tree(workdir) == {"right": content}
+
+
+async def test_probe_tells_what_is_there(site):
+    site.place.write("file", 5000)
+    found = await sluice.probe(site.place.url("file"), site.settings())
+    assert (found.kind, found.size, found.ranges) == ("file", 5000, True)
+    assert (await sluice.probe(site.place.url("nothing"), site.settings())).kind is None
