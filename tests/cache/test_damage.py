@@ -12,7 +12,7 @@ import time
 import pytest
 
 from tests.cache.machine import SECOND_USER, wait_until
-from tests.support.account import account, new_directory
+from tests.support.account import account, new_directory, unprivileged
 from tests.support.files import KIB, MIB, read_tree
 from tests.support.small_disk import fill, small_disk
 
@@ -151,28 +151,32 @@ def test_the_cache_does_not_take_room_that_the_job_needs(machine, place):
         assert "no room" in job.notes
 
 
-# Runs the plugin, which dies by SIGKILL just before its Nth call that changes the cache.
-_DYING_PLUGIN = """
-import os, signal, sys
+_DYING = """
+import importlib, os, signal, sys
 from sluice.storage import libc
-from sluice_plugin.main import main
-left, node = int(sys.argv.pop(1)), sys.argv.pop(1)
+package, functions, directory, left = (sys.argv.pop(1) for _ in range(4))
+left = int(left)
 def counted(function):
     def call(*args, **options):
         global left
-        paths = [os.readlink(f"/proc/self/fd/{a}") if isinstance(a, int) else str(a) for a in args[:places]]
-        if any(path.startswith(node) for path in paths):
+        target = args[1] if function.__name__ == "copy_file_range" else args[0]
+        path = os.readlink(f"/proc/self/fd/{target}") if isinstance(target, int) else str(target)
+        if path.startswith(directory):
             left -= 1
             if left < 0:
                 os.kill(os.getpid(), signal.SIGKILL)
         return function(*args, **options)
-    places = 2 if function.__name__ == "copy_file_range" else 1
     return call
-for name in ("link", "rename", "unlink", "ftruncate", "pwrite"):
-    setattr(os, name, counted(getattr(os, name)))
-libc.copy_file_range = counted(libc.copy_file_range)
-sys.exit(main())
+for name in functions.split():
+    module = libc if name == "copy_file_range" else os
+    setattr(module, name, counted(getattr(module, name)))
+sys.exit(importlib.import_module(f"{package}.main").main())
 """
+
+
+def dying(package, functions, directory, calls):
+    """A command that dies by SIGKILL once it has made that many calls of these functions in the directory."""
+    return [sys.executable, "-Pc", _DYING, package, functions, directory, str(calls)]
 
 
 @pytest.mark.timeout(300)
@@ -191,7 +195,8 @@ def test_a_kill_before_any_one_change_leaves_the_cache_usable(machine, place):
         shutil.rmtree(machine.directory)
         subprocess.run(["cp", "-a", before, machine.directory], check=True)
         victim = machine.job()
-        victim.command = [sys.executable, "-Pc", _DYING_PLUGIN, str(calls), machine.directory]
+        changes = "link rename unlink ftruncate pwrite copy_file_range"
+        victim.command = dying("sluice_plugin", changes, machine.directory, calls)
         if victim.download(place.url("data")).status != -signal.SIGKILL:
             break
         assert machine.footprint() <= machine.posted_usage() <= MIB
@@ -215,3 +220,24 @@ def test_kills_at_random_moments_leave_the_cache_usable(machine, nginx):
 
     assert all(read_tree(job.sandbox / "tree") == place.read_tree("tree") for job in jobs)
     assert jobs[1].hits == 12
+
+
+def test_a_kill_during_a_hit_leaves_no_journal_that_vouches_for_lost_bytes(machine, place):
+    data = place.write("data", 40 * MIB)
+    target = new_directory(machine.root)
+    words = ["cp", place.url("data"), target]
+    machine.configure(cap=None)
+    cp = [sys.executable, "-Pm", "sluice_cli", *words]
+    with subprocess.Popen([*cp, "--bandwidth", "10 MB/s"], cwd=target, **unprivileged()) as stopped:
+        wait_until(lambda: any(path.stat().st_size for path in target.glob("*.journal")))
+        stopped.kill()
+    machine.configure()
+    machine.job().fetch(place.url("data"))
+    hit = [*dying("sluice_cli", "copy_file_range", target, 0), *words]
+    killed = subprocess.run(hit, cwd=target, **unprivileged())
+    assert killed.returncode == -signal.SIGKILL
+    machine.configure(cap=None)
+
+    subprocess.run(cp, cwd=target, check=True, **unprivileged())
+
+    assert (target / "data").read_bytes() == data

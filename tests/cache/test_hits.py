@@ -198,3 +198,28 @@ def test_an_upload_that_cannot_be_read_back_succeeds_with_a_note(machine, start_
 
     assert "not kept" in job.notes and "403" in job.notes
     assert place.read_tree() == {"data": bytes(MIB)} and not machine.entries()
+
+
+@pytest.mark.parametrize("scheme", ["rsyncssh", "nraorsync"])
+def test_files_that_rsync_would_carry_in_bulk_go_through_the_cache(machine, sshd, scheme):
+    place = sshd.place("rsyncssh")
+    place.write_tree({f"tree/{n}": 64 * KIB if n % 2 else 100 for n in range(420)})
+    url = place.url("tree") if scheme == "rsyncssh" else f"nraorsync://{place.path}/tree"
+    first, second = machine.job(), machine.job()
+
+    for job in (first, second):
+        job.machine["NRAO_TRANSFER_HOST"] = f'"127.0.0.1:{sshd.port}"'
+        job.fetch(url)
+
+    assert read_tree(second.sandbox / "tree") == place.read_tree("tree")
+    assert second.hits == 210
+
+
+def test_an_upload_that_rsync_patches_is_kept(machine, sshd):
+    place = sshd.place("rsyncssh")
+    data = place.write("data", 5 * MIB) + b"more"
+
+    assert machine.job().send(place.url(), "data", data).moved < MIB
+
+    job = machine.job().fetch(place.url("data"))
+    assert (job.hits, job.read()) == (1, data)

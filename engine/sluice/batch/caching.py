@@ -32,6 +32,11 @@ class Caching:
 
         return functools.partial(CachedDownload, cache)
 
+    def takes(self, errand: Errand, size: int) -> bool:
+        """Whether a download of this size should go through the cache."""
+        cache = None if errand.upload else self._cache_for(errand.source, errand.result)
+        return bool(cache and cache.takes(size))
+
     async def keep(self, errand: Errand, url: Url, path: str, sent: Stat) -> None:
         """Cache the file at `path`, which has been uploaded to `url`, if its request asks for that."""
         request, result = errand.request, errand.result

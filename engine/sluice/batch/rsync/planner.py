@@ -76,7 +76,8 @@ class Planner:
         self.release(parcel)
 
     def route(self, parcel: Parcel, ends: Ends, way: Way) -> None:
-        if way is Way.FRESH and parcel.is_large and self.server.sftp:
+        may_go_by_sftp = way is Way.FRESH and self.server.sftp
+        if may_go_by_sftp and (parcel.is_large or self.files.caching.takes(parcel.errand, parcel.size)):
             self._by_sftp(parcel)
             return
         if not (pile := self._piles.get((ends, way))):

@@ -64,7 +64,7 @@ class CachedDownload(FileDownload):
             self._turn.release()
 
     async def _take_from_cache(self, resuming: bool) -> None:
-        follower = Follower(self._cache, self._job, self._turn, self.partial, self._pinned)
+        follower = Follower(self._cache, self._job, self._turn, self.partial, self._pinned, self._empty)
         self._start = start = await follower.run(self._worth_waiting, only_whole=resuming)
         self._may_start_over = not (self._worth_waiting or resuming or self._turn.taken or follower.alone)
         self._contradicted = follower.contradicted
@@ -72,8 +72,11 @@ class CachedDownload(FileDownload):
             self._start = None
         if follower.touched and not self._start:
             self._discard()
-        elif follower.touched and self._journal:
-            self._journal.clear()
+
+    def _empty(self) -> None:
+        """No journal may vouch for what the file held before, should we be killed while we copy."""
+        self._drop_orphaned_journal()
+        self._discard()
 
     @property
     def _started_with(self) -> list[Span]:

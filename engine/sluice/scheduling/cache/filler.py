@@ -35,7 +35,7 @@ class Filler:
                     self.failure = self.failure or "the entry was removed"
                     break
                 await self._mirror.copy(self._jobs_file, self._entry.file, step)
-                if announce:
+                if announce and not self._mirror.spans.complete:  # the seal comes next
                     self._save(sealed=False)
         if self.failure:
             await self.discard()

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
@@ -57,8 +58,16 @@ class Turn:
 
 class Follower:
     def __init__(
-        self, cache: NodeCache, job: Job, turn: Turn, partial: Partial, pinned: Digest | None
+        self,
+        cache: NodeCache,
+        job: Job,
+        turn: Turn,
+        partial: Partial,
+        pinned: Digest | None,
+        empty: Callable[[], None],
     ) -> None:
+        """`empty` is called before the job's file is written to."""
+        self._empty = empty
         self.touched = False  # the job's file has been written to
         self.alone = False  # waiting will bring nothing
         self.contradicted = False  # the entry is sound, but does not have the pinned checksum
@@ -89,6 +98,8 @@ class Follower:
                 if entry := Entry.open(self._cache.store.path(self._turn.name)):
                     with contextlib.closing(entry):
                         await self._look(entry, only_whole)
+                elif ours:
+                    self._forget()  # its writer may have dropped it as unsound
                 if (self._taken and self._taken.whole) or self.alone or self._turn.impossible:
                     return self._taken
                 if self._failed_copies == failed_copies and (only_whole or (ours and self._turn.taken)):
@@ -175,7 +186,7 @@ class Follower:
             self._verifier = Verifier(self._pinned, "the pinned checksum", partial.fd)
         job.expect(size)
         self.touched = True
-        partial.resize(0)
+        self._empty()
         self._shown.enter_context(job.coordinator.room.reserved(partial, mirror.spans))
         self._shown.enter_context(job.showing(mirror.spans, partial.final))
         partial.resize(size)

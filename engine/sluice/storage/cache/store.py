@@ -60,9 +60,10 @@ class Store:
 
     def create_at_once(self, name: str, size: int, cap: int, spare: int) -> Entry | None:
         """`create`, where that takes no waiting and no removing."""
+        if self.has(name) or self._free_space() < footprint(size) + spare:
+            return None
         with contextlib.suppress(BlockingIOError, FileExistsError), self.usage.own(0) as used:
-            if not self.has(name) and self._shortfall(used, footprint(size), cap, spare) <= 0:
-                return self._add(used, name, size, cap)
+            return self._add(used, name, size, cap)
         return None
 
     def create(self, name: str, size: int, cap: int, spare: int) -> Entry | None:
@@ -108,12 +109,16 @@ class Store:
         return None
 
     def _shortfall(self, used: Figure, needed: int, cap: int, spare: int) -> int:
+        return max(used.bytes + self.usage.of_others() + needed - cap, needed + spare - self._free_space())
+
+    def _free_space(self) -> int:
         disk = os.statvfs(self._entries)
-        free = (disk.f_bavail - disk.f_blocks // _KEPT_FREE) * disk.f_frsize
-        return max(used.bytes + self.usage.of_others() + needed - cap, needed + spare - free)
+        return (disk.f_bavail - disk.f_blocks // _KEPT_FREE) * disk.f_frsize
 
     def _add(self, used: Figure, name: str, size: int, cap: int) -> Entry | None:
         """Two users may want the same room at once. Each posts before it looks, so one of them sees it."""
+        if used.bytes + footprint(size) > cap:
+            return None
         with contextlib.ExitStack() as undo:
             undo.callback(setattr, used, "bytes", used.bytes)
             used.bytes += footprint(size)
