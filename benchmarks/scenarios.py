@@ -196,6 +196,16 @@ def _node() -> Iterator[Scenario]:
     yield replace(cached, settings={"node.cache_size": "4 GiB"})
 
 
+def _misses() -> Iterator[Scenario]:
+    rows = (Entry("sluice", "sluice", {"node.cache_size": "4 GiB"}), Entry("no-cache", "sluice"))
+    cheap = (within(1.2, "no-cache"),)
+    yield Scenario("miss-large", "http", "nic1", LARGE, rows, cheap)
+    yield Scenario("miss-large-direct", "http", "direct", Dataset(GiB), rows)
+    for size, files in ((16, 4000), (64, 2000), (128, 1000), (1024, 200)):
+        data = Dataset(files * size * KiB, files, tree=True)
+        yield Scenario(f"miss-tree-{size}k", "davs", "nic1", data, rows, cheap)
+
+
 def _cards() -> Iterator[Scenario]:
     nic1 = {"network.interfaces": ["nic1"]}
     bound, quiet = (
@@ -230,7 +240,7 @@ def _interfaces() -> Iterator[Scenario]:
     yield Scenario("interfaces-https-disk", "https", "direct", HUGE, rows, targets, disk=True)
 
 
-_GROUPS = (_speed, _start, _tenfold, _memory, _trees, _deltas, _limits, _node, _cards, _interfaces)
+_GROUPS = (_speed, _start, _tenfold, _memory, _trees, _deltas, _limits, _node, _misses, _cards, _interfaces)
 SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group()}
 
 
