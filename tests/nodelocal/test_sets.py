@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.account import account, hand_over
 from tests.support.files import MIB, read_tree, write_tree
 from tests.support.plugin import file_ad
 
@@ -41,6 +42,24 @@ def test_files_and_trees_come_back_exactly(job):
     }
 
 
+def test_a_set_in_format_1_can_be_read(job, node):
+    user = node / f"user-{account().pw_uid}"
+    layers = [
+        f"nodelocal-v1/sets/s/{time.time_ns() + age:020}-{writer}/files" for age, writer in enumerate("ab")
+    ]
+    write_tree(user, {f"{layers[0]}/f": b"old", f"{layers[0]}/g": b"g", f"{layers[1]}/f": b"new"})
+    hand_over(user).chmod(0o700)
+    assert fetch(job(), "nodelocal://s/") == {"f": b"new", "g": b"g"}
+
+
+def test_a_whole_set_as_input_leaves_the_sandbox_private(job):
+    keep(job(), "nodelocal://s", {"f": 1})
+    child = job()
+    child.sandbox.chmod(0o700)
+    fetch(child, "nodelocal://s/")
+    assert child.sandbox.stat().st_mode & 0o777 == 0o700
+
+
 def test_modes_and_links_come_back_and_a_read_only_tree_can_be_released(job, node):
     parent, child = job(), job()
     write_tree(parent.sandbox, {"d/ro/tool": 3})
@@ -63,11 +82,28 @@ def test_a_child_that_rewrites_its_input_leaves_the_kept_file_alone(job):
     assert fetch(job(), "nodelocal://s/d") == files
 
 
-def test_jobs_add_to_one_set_and_a_replaced_file_takes_no_room(job, node):
+def test_jobs_add_to_one_set_and_an_upload_that_is_wholly_replaced_takes_no_room(job, node):
+    keep(job(), "nodelocal://s", {"d/a": b"oldest"})
     keep(job(), "nodelocal://s", {"d/a": b"old", "d/b": b"b"})
     keep(job(), "nodelocal://s", {"d/a": b"new", "d/c": b"c"})
     assert fetch(job(), "nodelocal://s/d") == {"d/a": b"new", "d/b": b"b", "d/c": b"c"}
-    assert on_disk(node) == ["a", "b", "c"]
+    assert on_disk(node) == ["a", "a", "b", "c"]
+
+
+@pytest.mark.parametrize("uploads", [1, 2])
+def test_reading_a_tree_does_not_look_like_a_change_to_other_readers(job, node, uploads):
+    for number in range(uploads):
+        parent = job()
+        write_tree(parent.sandbox, {f"d/f{number}": MIB})
+        (parent.sandbox / f"d/f{number}").chmod(0o750)
+        (parent.sandbox / f"d/link{number}").symlink_to("f0")
+        parent.upload("nodelocal://s", "d").succeeded()
+    (kept,) = node.rglob("f0")
+    before, child = kept.stat().st_ctime_ns, job()
+    assert fetch(child, "nodelocal://s/d")["d/f0"] == kept.read_bytes()
+    assert kept.stat().st_ctime_ns == before
+    assert (child.sandbox / "d/f0").stat().st_mode & 0o777 == 0o750
+    assert os.readlink(child.sandbox / "d/link0") == "f0"
 
 
 def test_jobs_that_write_to_one_set_at_once_all_arrive(job):

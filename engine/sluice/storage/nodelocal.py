@@ -21,6 +21,7 @@ from typing import NamedTuple
 from sluice.config.schema import Node
 from sluice.config.units import format_duration
 from sluice.errors import Kind, TransferError
+from sluice.storage import libc
 from sluice.storage.node_directory import for_each_user, private_directory
 from sluice.storage.partial import flush_directory
 
@@ -75,8 +76,7 @@ class Sets:
             flush_directory(str(directory))
         self._discard(old.path for old in older if old.writer == key)
         if not writer:  # it will not be retried, so what it covers can never show again
-            for old in older:
-                _drop_covered(old.path / "files", layer / "files")
+            self._discard(old.path for old in older if _covers(layer, old.path))
 
     def find(self, name: str, relative: str, reader: str | None) -> Path:
         """Where to copy from. A `reader` that is being retried does not see what it wrote itself."""
@@ -92,10 +92,10 @@ class Sets:
         found = _uncovered([root / relative for root in roots if _holds(root, relative, name)])
         if not found:
             raise _missing(name, f"holds no {relative or 'files'} on this machine, {os.uname().nodename}")
-        if not found[-1].is_dir():
+        if len(found) == 1:
             return found[-1]
         gathered = self._new_place() / "files"
-        _gather([path.resolve() for path in found], gathered)
+        _gather(found, gathered)
         return gathered
 
     def names(self) -> list[str]:
@@ -135,6 +135,7 @@ class Sets:
     def _discard(self, directories: Iterable[Path]) -> None:
         """A rename needs no room on a full disk. The old date lets any sweep finish the work if we die."""
         for directory in directories:
+            self._workspaces.mkdir(parents=True, exist_ok=True)
             discarded = self._workspaces / os.urandom(8).hex()
             with contextlib.suppress(FileNotFoundError):
                 directory.rename(discarded)
@@ -203,7 +204,7 @@ def _uncovered(versions: list[Path]) -> list[Path]:
 
 
 def _gather(directories: list[Path], target: Path) -> None:
-    """Merge by hard links, which later writes and releases leave alone."""
+    """Merge a directory that several layers have."""
     target.mkdir()
     versions: dict[str, list[Path]] = {}
     for directory in directories:
@@ -212,18 +213,29 @@ def _gather(directories: list[Path], target: Path) -> None:
     for name, paths in versions.items():
         if _is_directory(paths[-1]):
             _gather(_uncovered(paths), target / name)
+        elif paths[-1].is_symlink():
+            (target / name).symlink_to(paths[-1].readlink())
         else:
-            os.link(paths[-1], target / name, follow_symlinks=False)
+            _copy_file(paths[-1], target / name)
     shutil.copystat(directories[-1], target)
 
 
-def _drop_covered(old: Path, new: Path) -> None:
-    for name in _listing(old):
-        with contextlib.suppress(OSError):
-            if _is_directory(new / name) and _is_directory(old / name):
-                _drop_covered(old / name, new / name)
-            else:
-                (old / name).unlink()
+def _copy_file(source: Path, target: Path) -> None:
+    """A reflink where there are any. A hard link would look like a change to others who read the file."""
+    with source.open("rb") as reading, target.open("wb") as writing:
+        position = 0
+        while copied := libc.copy_file_range(reading.fileno(), writing.fileno(), 2**30, position):
+            position += copied
+    shutil.copystat(source, target)
+
+
+def _covers(new: Path, old: Path) -> bool:
+    try:
+        if _is_directory(new) and _is_directory(old):
+            return all(_covers(new / path.name, path) for path in old.iterdir())
+        return not (_is_directory(new) or _is_directory(old))
+    except OSError:
+        return False
 
 
 def _lock(directory: Path, until: contextlib.ExitStack) -> None:
@@ -234,9 +246,10 @@ def _lock(directory: Path, until: contextlib.ExitStack) -> None:
 
 def _remove_tree(top: Path) -> None:
     """Jobs' read-only directories too. What cannot go now is left to a later sweep."""
-    for parent, directories, _ in os.walk(top):
-        for path in (Path(parent, name) for name in directories):
-            with contextlib.suppress(OSError):
-                if _is_directory(path):
-                    path.chmod(0o700)
-    shutil.rmtree(top, ignore_errors=True)
+    with contextlib.suppress(RecursionError):  # no transfer makes a tree that deep, but its owner can
+        for parent, directories, _ in os.walk(top):
+            for path in (Path(parent, name) for name in directories):
+                with contextlib.suppress(OSError):
+                    if _is_directory(path):
+                        path.chmod(0o700)
+        shutil.rmtree(top, ignore_errors=True)
