@@ -330,3 +330,21 @@ async def test_a_kill_during_the_last_flush_leaves_a_file_that_the_next_run_can_
     monkeypatch.setattr(os, "fsync", lambda fd: modes.append(os.fstat(fd).st_mode))
     succeeded([await download(server, server.place, here)])
     assert modes[0] & 0o200 and (here / "f").stat().st_mode & 0o777 == 0o444
+
+
+def test_what_killed_second_writers_leave_does_not_pile_up(here):
+    first = Partial(str(here / "f"), private=False)
+    for _ in range(3):
+        Partial(str(here / "f"), private=False).close(keep=True)
+    first.close(keep=False)
+    assert len(os.listdir(here)) == 1
+
+
+async def test_journals_of_uploads_that_nobody_resumed_are_swept(far, here):
+    server = far("sftp")
+    write_aged(here / "f", 2 * PIECE)
+    old, recent = (Path(upload_journal_path(name, "elsewhere")) for name in ("old", "recent"))
+    write_aged(old, 10, age=31 * 86400)
+    write_aged(recent, 10, age=86400)
+    succeeded([await upload(server, server.place, here)])
+    assert list(recent.parent.iterdir()) == [recent]

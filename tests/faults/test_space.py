@@ -9,6 +9,7 @@ from sluice import Kind, Options, Retrying
 from tests.faults.harness import PIECE, SIZE, download, first, holds, upload, with_and_without_workers
 from tests.support.files import MIB, write_aged
 from tests.support.outcomes import failure, succeeded
+from tests.support.plugin import Starter
 from tests.support.scripted_http import Reply
 from tests.support.small_disk import fill, small_disk
 
@@ -50,6 +51,20 @@ async def test_a_disk_that_fills_midway_stops_the_download_at_once(http, here, s
 
 
 @pytest.mark.root
+def test_the_plugin_still_writes_its_result_on_a_full_disk(http, here):
+    place, ballast = http.place(), []
+    place.write("f", 1000)
+
+    async def script(exchange):
+        ballast.append(fill(here))
+
+    http.script = script
+    with small_disk(here, MIB):
+        assert "the local disk has no room" in Starter(here).download(place.url("f")).reason
+        ballast[0].close()
+
+
+@pytest.mark.root
 async def test_too_little_space_on_an_sftp_server_is_reported_before_the_bytes_move(far, here):
     server = far("sftp")
     write_aged(here / "f", SIZE)
@@ -61,7 +76,7 @@ async def test_too_little_space_on_an_sftp_server_is_reported_before_the_bytes_m
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("scheme", ["scripted dav", "sftp", "rsyncssh"])
+@pytest.mark.parametrize("scheme", ["scripted dav", "sftp", "rsyncssh", "file"])
 @pytest.mark.parametrize("size", [10_000, SIZE])
 async def test_a_patient_upload_waits_until_the_server_has_room(far, here, scheme, size):
     server = far(scheme)

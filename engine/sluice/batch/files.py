@@ -1,11 +1,12 @@
 """Moves one file of a request, whichever way it goes."""
 
+import time
+
 from sluice.batch.caching import Caching
 from sluice.batch.errand import Errand
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.scheduling.coordinator import Coordinator
-from sluice.scheduling.download import FileDownload
 from sluice.scheduling.job import Job
 from sluice.scheduling.leftovers import Leftovers
 from sluice.scheduling.upload import FileUpload
@@ -37,11 +38,32 @@ class Files:
         """The file must have been announced. If the source turns out to be a directory, nothing is moved."""
         self.claim(source, destination)
         path = errand.near(source, destination).file_path
-        mover: FileDownload | FileUpload
-        if destination.origin is LOCAL:
-            job = Job(self._coordinator, source, errand.result, size)
-            durable = self._options.durable
-            mover = self.caching.downloader(job, size)(
+        job = Job(
+            self._coordinator, source if destination.origin is LOCAL else destination, errand.result, size
+        )
+        verified: tuple[str, ...] = ()
+        if self._options.dry_run:
+            stat = await Job(self._coordinator, source, errand.result).call(Transport.stat, source, False)
+        else:
+            stat, verified = await self._carry(errand, job, source, destination, size)
+        if stat.kind == "directory":
+            self._coordinator.tally.files_total -= 1
+            self._sources.pop(destination, None)
+        else:
+            job.delivered(errand.far(source, destination), path, stat.size or 0, verified)
+            await self.caching.keep(errand, destination, path, stat)
+        return stat
+
+    async def _carry(
+        self, errand: Errand, job: Job, source: Url, destination: Url, size: int | None
+    ) -> tuple[Stat, tuple[str, ...]]:
+        durable = self._options.durable
+        if destination.origin is not LOCAL:
+            upload = FileUpload(job, source.file_path, self.leftovers, resumable=durable)
+            return await upload.run(), upload.verified
+        waiting = None
+        while True:
+            download = self.caching.downloader(job, size)(
                 job,
                 destination.file_path,
                 flush=durable or errand.upload,  # once a job's output is sent, the sandbox is gone
@@ -49,17 +71,12 @@ class Files:
                 pinned=errand.pinned,
                 size=size,
             )
-        else:
-            job = Job(self._coordinator, destination, errand.result, size)
-            mover = FileUpload(job, path, self.leftovers, resumable=self._options.durable)
-        if self._options.dry_run:
-            stat = await Job(self._coordinator, source, errand.result).call(Transport.stat, source, False)
-        else:
-            stat = await mover.run()
-        if stat.kind == "directory":
-            self._coordinator.tally.files_total -= 1
-            self._sources.pop(destination, None)
-        else:
-            job.delivered(errand.far(source, destination), path, stat.size or 0, mover.verified)
-            await self.caching.keep(errand, destination, path, stat)
-        return stat
+            try:
+                return await download.run(), download.verified
+            except TransferError as error:
+                # To a job's output, a mounted file system is the server, and a full one is waited for.
+                if not (error.kind is Kind.NO_SPACE and errand.upload and self._options.patient):
+                    raise
+                error.passing = True
+                waiting = waiting or Job(self._coordinator, destination, errand.result)
+                await waiting.recover(error, time.monotonic())

@@ -18,7 +18,7 @@ from sluice.scheduling.spans import Spans
 from sluice.scheduling.streams import LARGEST_LIGHT, Lease
 from sluice.scheduling.verification import Verifier
 from sluice.storage.checksums import EMPTY_SUMS
-from sluice.storage.journal import Journal, source_key, upload_journal_path
+from sluice.storage.journal import Journal, source_key, sweep_journals, upload_journal_path
 from sluice.storage.partial import TEMPORARY_NAME
 from sluice.storage.pieces import OpenFile, Reader
 from sluice.tasks import Tasks, to_the_end
@@ -166,7 +166,9 @@ class FileUpload:
     async def _resume(self, spans: Spans) -> Url | None:
         job = self._job
         if self._resumable and not self._journal:
-            self._journal = Journal.open(upload_journal_path(self._path, job.url.identity))
+            path = upload_journal_path(self._path, job.url.identity)
+            self._journal = Journal.open(path)
+            sweep_journals(os.path.dirname(path))
         record = self._journal.load() if self._journal else None
         if not record or not record.spans or record.source != self._source_key():
             return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import zlib
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from sluice.storage.partial import open_locked
 
 FORMAT = 1
 _MAX_BYTES = 4 * 1024 * 1024
+_ABANDONED_SECONDS = 30 * 86400
 
 
 class Span(NamedTuple):
@@ -56,6 +58,15 @@ def read_checked_line(data: bytes) -> Any:
 
     checksum, _, text = data.partition(b"\n")[0].partition(b" ")
     return json.loads(text) if text and checksum == b"%08x" % zlib.crc32(text) else None
+
+
+def sweep_journals(directory: str) -> None:
+    """Remove those of uploads that nobody has come back to."""
+    with contextlib.suppress(OSError), os.scandir(directory) as entries:
+        for entry in entries:
+            abandoned = time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
+            if abandoned and entry.name.endswith(".journal") and (journal := Journal.open(entry.path)):
+                journal.close(keep=False)
 
 
 class Journal:

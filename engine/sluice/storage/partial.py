@@ -56,7 +56,8 @@ def _is_ours(status: os.stat_result) -> bool:
 class Partial:
     """The name follows from the final one, so a later run finds what a killed one left, and reuses it.
 
-    A second writer to the same destination finds it locked and takes a name of its own.
+    A second writer to the same destination finds it locked and takes the next of a series of names, so
+    what killed second writers leave is reused too.
     """
 
     def __init__(self, final: str, private: bool) -> None:
@@ -74,8 +75,10 @@ class Partial:
             os.makedirs(directory, exist_ok=True)
             opened = open_locked(path, mode)
         self.journal_path = stem + ".journal" if opened else None
+        rivals = 0
         while not opened:
-            path = f"{directory}/{unique_name(name)}"
+            rivals += 1
+            path = f"{stem}-{rivals:012x}.part"
             opened = open_locked(path, mode)
         self.fd, status = opened
         self.inherited = status.st_size > 0  # an earlier run wrote to it

@@ -58,7 +58,7 @@ def describe(response: aiohttp.ClientResponse) -> tuple[Stat, int, int | None]:
 def _is_generated(headers: CIMultiDictProxy[str], length: int | None) -> bool:
     """A program's output is new at each request, whatever date it carries."""
     control = headers.get("Cache-Control", "")
-    return length is None or "no-store" in control or "no-cache" in control
+    return length is None or ("ETag" not in headers and ("no-store" in control or "no-cache" in control))
 
 
 def _version(headers: CIMultiDictProxy[str], generated: bool) -> tuple[str | None, float]:
