@@ -17,8 +17,8 @@ from tests.faults.harness import (
     upload,
     with_and_without_workers,
 )
+from tests.support import lies
 from tests.support.files import write_aged
-from tests.support.scripted_http import Reply
 
 OTHER = random.Random(1).randbytes(SIZE)
 
@@ -28,48 +28,12 @@ def chunked(reply, ending=b"0\r\n\r\n"):
     reply.body = b"%x\r\n%s\r\n%s" % (len(reply.body), reply.body, ending)
 
 
-async def the_whole_file(exchange):
-    del exchange.headers["Range"]
-
-
-async def another_span(exchange):
-    exchange.headers["Range"] = f"bytes=1-{exchange.span[1] + 1}"
-
-
-async def a_part_marked_as_the_whole(exchange):
-    reply = await exchange.prepare()
-    reply.status, reply.headers["Content-Range"] = 200, None
-
-
-async def an_unnamed_span(exchange):
-    (await exchange.prepare()).headers["Content-Range"] = None
-
-
-async def the_whole_file_marked_as_the_part(exchange):
-    (await exchange.prepare()).body = exchange.path.read_bytes()
-
-
-async def the_same_in_chunks(exchange):
-    await the_whole_file_marked_as_the_part(exchange)
+async def more_than_the_part_in_chunks(exchange):
+    await lies.the_whole_file_marked_as_the_part(exchange)
     chunked(exchange.reply)
 
 
-async def a_refusal(exchange):
-    exchange.reply = Reply(416)
-
-
-LIES = [
-    the_whole_file,
-    another_span,
-    a_part_marked_as_the_whole,
-    an_unnamed_span,
-    the_whole_file_marked_as_the_part,
-    the_same_in_chunks,
-    a_refusal,
-]
-
-
-@pytest.mark.parametrize("lie", LIES)
+@pytest.mark.parametrize("lie", [*lies.ABOUT_RANGES, more_than_the_part_in_chunks])
 @pytest.mark.parametrize("honest_below", [0, 3 * PIECE])
 async def test_a_server_that_lies_about_ranges_is_read_in_one_stream(http, here, lie, honest_below):
     """rclone 6980"""
@@ -160,7 +124,7 @@ async def test_a_file_replaced_between_pieces_is_fetched_again(http, here, repla
     assert holds(here, {"f": replacement})
 
 
-@pytest.mark.parametrize("ranges", [None, the_whole_file, an_unnamed_span])
+@pytest.mark.parametrize("ranges", [None, lies.the_whole_file, lies.an_unnamed_span])
 @pytest.mark.parametrize("caching", [None, "no-cache"])
 async def test_a_change_in_place_during_the_only_answer_is_noticed(http, here, ranges, caching):
     """pget 10. No header of that answer can show it."""

@@ -124,7 +124,12 @@ class Exchange:
     _head = _get
 
     def _put(self):
-        self.path.write_bytes(self.body)
+        incoming = self.path.parent / ".incoming"
+        try:
+            incoming.write_bytes(self.body)
+            incoming.rename(self.path)
+        finally:
+            incoming.unlink(missing_ok=True)
         return Reply(201)
 
     def _mkcol(self):
@@ -173,6 +178,10 @@ class ScriptedHttp(Background):
     def place(self, scheme="http"):
         path = new_directory(self.root)
         return Place(path, f"{scheme}://127.0.0.1:{self.port}/{path.name}")
+
+    def reset(self, script):
+        """Forget the exchanges so far, which hold their bodies."""
+        self.script, self.exchanges = script, []
 
     def requests(self, method):
         return [exchange for exchange in self.exchanges if exchange.method == method]

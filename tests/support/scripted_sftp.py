@@ -98,6 +98,9 @@ class ScriptedSftp(Background):
         path = new_directory(self.root)
         return Place(path, f"{scheme}://tester@127.0.0.1:{self.port}{path}")
 
+    def reset(self, script):
+        self.script, self.calls = script, []
+
     def requests(self, name):
         return [call for call in self.calls if call.name == name]
 

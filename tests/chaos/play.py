@@ -1,0 +1,201 @@
+"""Carries out one story, and judges what it left."""
+
+import asyncio
+import contextlib
+import os
+import random
+import re
+import signal
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import uvloop
+
+import sluice
+from sluice.storage.partial import TEMPORARY_NAME
+from sluice.transports.contract import SMALL_FILE
+from tests.chaos.liars import http_liar, sftp_liar
+from tests.faults.harness import Far, rewrite, tuned, worker_processes
+from tests.support.account import hand_over, new_directory, remove_tree
+from tests.support.files import MIB, read_tree, write_aged
+from tests.support.place import Place
+from tests.support.relay import Fate, Relay
+from tests.support.small_disk import fill, small_disk
+
+_HANG_SECONDS = 120
+_PACED_SECONDS = 0.4  # how long a batch lasts when a blow must find it under way
+_SERVERS_OWN_TEMPORARY = re.compile(r".*\.[0-9]{10}|\..*\.\w{6}")  # of nginx, and of rsync
+
+
+class Play:
+    def __init__(self, story, servers, directory):
+        self.story = story
+        self.struck = Counter()  # the faults that really happened
+        self.failures = []  # honestly reported
+        self._chance = random.Random(story.seed)
+        self._server = servers.get(story.server)
+        self._directory = directory
+        self._total = sum(story.sizes.values())
+        self._blows = [blow for _, blow in story.blows]
+
+    def run(self):
+        """Raises AssertionError for a wrong file, a hang, a false success or a leak."""
+        with contextlib.ExitStack() as self._stack:
+            self._set_up()
+            uvloop.run(self._perform())
+            self.struck["cuts and stalls"] += self._relay.struck if self._relay else 0
+
+    def _set_up(self):
+        story, server = self.story, self._server
+        self._here = self._temporary(new_directory(self._directory))
+        self._node = self._temporary(Path(tempfile.mkdtemp(dir=self._directory)))
+        self._node.chmod(0o1777)
+        self._relay = server and self._stack.enter_context(Relay(server, story.scheme))
+        if server:
+            self._there = self._relay.reroute(server.place(story.scheme))
+            self._relay.fate = lambda number: story.fates[number] if number < len(story.fates) else Fate()
+        else:
+            self._there = Place(path := new_directory(self._directory), f"file://{path}")
+        self._temporary(self._there.path)
+        if liar := {"scripted http": http_liar, "scripted sftp": sftp_liar}.get(story.server):
+            server.reset(liar(random.Random(story.seed), story.lies))
+        for blow, side in (("fill here", "in"), ("fill there", "out")):
+            self._destination(side).mkdir()
+            if blow in self._blows:
+                self._stack.enter_context(small_disk(self._destination(side), 3 * self._total + MIB))
+        self._versions = {
+            name: [write_aged(self._source(name), self._chance.randbytes(size))]
+            for name, size in story.sizes.items()
+        }
+        self._older = {name: write_aged(self._destination(name), self._aged(name)) for name in story.outdated}
+        hand_over(self._there.path)
+
+    def _aged(self, name):
+        """Often of the same size and time, and alike enough for rsync to build on."""
+        return self._chance.choice([b"old", b"old" + self._versions[name][0][3:]])
+
+    def _temporary(self, directory):
+        self._stack.callback(remove_tree, directory)
+        return directory
+
+    def _source(self, name):
+        return (self._there.path if name.startswith("in") else self._here) / name
+
+    def _destination(self, name):
+        return (self._here if name.startswith("in") else self._there.path) / name
+
+    async def _perform(self):
+        complaints, tasks = [], asyncio.all_tasks()
+        asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
+        batch = asyncio.create_task(self._transfer())
+        blows = asyncio.create_task(self._strike(batch))
+        await self._wait_for(batch)
+        await blows
+        if batch.cancelled():
+            self._judge({})
+            await self._wait_for(batch := asyncio.create_task(self._transfer()))
+        self._judge(batch.result())
+        if self.story.cached and not self.failures:
+            for versions in self._versions.values():
+                del versions[:-1]  # the sources stand still now, so the cache may give only the latest
+            await self._wait_for(batch := asyncio.create_task(self._transfer()))
+            self._judge(batch.result())
+        assert asyncio.all_tasks() == tasks, f"tasks were left: {asyncio.all_tasks() - tasks}"
+        assert not complaints, f"the event loop complained: {complaints}"
+
+    async def _wait_for(self, batch):
+        await asyncio.wait([batch], timeout=_HANG_SECONDS)
+        assert batch.done(), f"it hangs: {asyncio.all_tasks()}"
+
+    async def _transfer(self):
+        """The results, by the name of the file or tree that each is for."""
+        story = self.story
+        names = sorted({name.partition("/")[0] for name in story.sizes} if story.as_trees else story.sizes)
+        requests = [
+            sluice.Download(self._there.url(name), self._here / name)
+            if name.startswith("in")
+            else sluice.Upload(self._here / name, self._there.url(name))
+            for name in names
+        ]
+        tables = tuned(
+            self._server or Far(self._there, {}),
+            workers=story.workers,
+            piece_size=story.piece_size,
+            stall_timeout="1 s",
+            upload_patience="10 s",
+            bandwidth=self._bandwidth(),
+        )
+        with open(os.environ["SLUICE_CONFIG"], "w") as site:
+            site.write(f'[node]\ndirectory = "{self._node}"\ncache_size = "100 MB"' if story.cached else "")
+        options = sluice.Options(durable=story.durable, patient=True, keep_going=story.seed % 2 == 0)
+        results = await sluice.transfer(requests, sluice.load_settings(tables), options=options)
+        self.struck["cache hits"] += sum(result.cache_hits for result in results)
+        self.struck["retries"] += sum(result.retries for result in results)
+        return dict(zip(names, results, strict=True))
+
+    def _bandwidth(self):
+        paced = self._blows and (not self._relay or self.story.seed % 3)
+        seconds = _PACED_SECONDS if self.story.workers == 1 else 4 * _PACED_SECONDS  # a worker must start
+        return f"{max(int(self._total / seconds), 100_000)} B/s" if paced else None
+
+    async def _strike(self, batch):
+        began = time.monotonic()
+        for share, blow in self.story.blows:
+            while not batch.done() and not self._has_reached(share, time.monotonic() - began):
+                await asyncio.sleep(0.003)
+            if not batch.done() and getattr(self, "_" + blow.replace(" ", "_"))(batch):
+                self.struck[blow] += 1
+
+    def _has_reached(self, share, seconds):
+        return (
+            self._relay.carried >= share * self._total if self._relay else seconds >= share * _PACED_SECONDS
+        )
+
+    def _change(self, _):
+        name = max((name for name in self.story.sizes if "inner" not in name), key=self.story.sizes.get)
+        size = self.story.sizes[name]
+        # A small download is taken to come in one read, so only its replacement can be told.
+        in_place = (size > SMALL_FILE or name.startswith("out")) and self._chance.random() < 0.5
+        content = self._chance.randbytes(
+            size if in_place else self._chance.choice([size, size // 2, size + 9])
+        )
+        self._versions[name].append(content)
+        rewrite(self._source(name), content, in_place=in_place)
+        return True
+
+    def _kill(self, _):
+        workers = worker_processes()
+        for worker in workers:
+            os.kill(worker, signal.SIGKILL)
+        return workers
+
+    def _fill_here(self, _):
+        return self._stack.enter_context(fill(self._destination("in")))
+
+    def _fill_there(self, _):
+        ballast = self._stack.enter_context(fill(self._destination("out")))
+        return asyncio.get_running_loop().call_later(0.3, ballast.close)
+
+    def _cancel(self, batch):
+        return batch.cancel()
+
+    def _judge(self, results):
+        for result in results.values():
+            if result.error:
+                assert "a fault in Sluice" not in str(result.error), str(result.error)
+                self.failures.append(result.error)
+        for side in ("in", "out"):
+            found = {f"{side}/{name}": data for name, data in read_tree(self._destination(side)).items()}
+            for name in [name for name in self._versions if name.startswith(side)]:
+                result, content = results.get(name) or results.get(side), found.pop(name, None)
+                if content not in self._versions[name]:
+                    assert content == self._older.get(name), f"{name} is a wrong file, or was lost"
+                    assert not (result and result.ok), f"{name} is a false success"
+            may_stay = side == "out" or self.failures or not results
+            for name in found:
+                temporary = TEMPORARY_NAME.search(name) or _SERVERS_OWN_TEMPORARY.fullmatch(
+                    os.path.basename(name)
+                )
+                assert may_stay and temporary, f"{name} was left behind"
