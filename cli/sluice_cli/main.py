@@ -10,8 +10,10 @@ from sluice_cli.status import Status, complain
 
 COMMANDS = {
     "bundle": "sluice_cli.bundle.command:bundle",
+    "cache": "sluice_cli.cache:cache",
     "config": "sluice_cli.config:config",
     "cp": "sluice_cli.cp.command:cp",
+    "dag": "sluice_cli.dag.command:dag",
     "doctor": "sluice_cli.doctor.command:doctor",
 }
 

@@ -1,0 +1,1 @@
+"""`sluice dag`: run a DAG's children where their parent's data is."""
