@@ -1,4 +1,5 @@
 import contextlib
+import zlib
 
 import pytest
 
@@ -27,7 +28,8 @@ class User:
         back = self.directory / "back"
         back.unlink(missing_ok=True)
         succeeded(await self.run([Upload(self.directory / "file", url)], *layers, **options))
-        succeeded(await self.run([Download(url, back)], *layers, **options))
+        pinned = f"adler32:{zlib.adler32(self.content):08x}"  # or a large new file would first have to settle
+        succeeded(await self.run([Download(url, back, pinned)], *layers, **options))
         assert back.read_bytes() == self.content
 
     async def fails_both_ways(self, kind, url, *layers, **options):

@@ -10,6 +10,7 @@ import pytest
 from sluice import Download, Kind
 from tests.support.account import unprivileged
 from tests.support.daemon import wait_for
+from tests.support.needs import need_user_namespaces
 from tests.support.outcomes import failure
 from tests.support.sshd import make_key, public_half
 
@@ -262,6 +263,7 @@ for request in (sluice.Upload("file", url), sluice.Download(url, "back")):
 
 
 def run_nameless(user, sshd, url, workers=1):
+    need_user_namespaces()
     command = ["unshare", "--user", "--map-user=54321", "--map-group=54321", sys.executable, "-c", NAMELESS]
     return subprocess.run(
         [*command, url, sshd.key, sshd.known_hosts, str(workers)],

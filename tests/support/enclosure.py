@@ -22,12 +22,9 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 def enclosed(daemon, inner_port, command):
     """The command for a `Daemon`, whose `port` then leads to `inner_port`."""
-    import pytest
+    from tests.support.needs import need_user_namespaces  # the program itself has no `tests` to import
 
-    from tests.support.account import unprivileged
-
-    if subprocess.run(["unshare", "--user", "--net", "true"], **unprivileged()).returncode:
-        pytest.skip("needs unprivileged user namespaces")
+    need_user_namespaces()
     return [sys.executable, "-I", __file__, str(daemon.port), str(inner_port), daemon.pid_file, *command]
 
 

@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.support.account import unprivileged
 
 # .ci/run installs the programs that Debian lacks here, one conda environment a folder.
 TOOLS = Path(os.environ.get("SLUICE_TEST_TOOLS", "/var/cache/sluice-tests"))
@@ -24,3 +27,8 @@ def need_file(path, package):
 
 def need_old_rsync():
     return need_file(TOOLS / "rsync-3.1/bin/rsync", "rsync=3.1 from conda-forge")
+
+
+def need_user_namespaces():
+    if subprocess.run(["unshare", "--user", "--net", "true"], **unprivileged()).returncode:
+        pytest.skip("needs unprivileged user namespaces")

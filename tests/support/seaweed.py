@@ -1,5 +1,6 @@
 """SeaweedFS's S3 gateway, which lets in only signed URLs."""
 
+import functools
 import hashlib
 import hmac
 import http.client
@@ -30,16 +31,14 @@ class Seaweed(Daemon):
 
     def __enter__(self):
         super().__enter__()
-        wait_for(self._stores, "SeaweedFS to store a file", seconds=60, pause=0.2)
+        # The first makes the bucket. After its first file, version 4.18 takes no other until it is 15 s old.
+        for key, content in (("", None), ("first", b"1"), ("second", b"2")):
+            wait_for(functools.partial(self._stores, key, content), "SeaweedFS", seconds=60, pause=0.2)
         return self
 
-    def _stores(self):
+    def _stores(self, key, content):
         try:
-            if not self.log_file.with_name("bucket").exists():
-                self.request("PUT", "")
-                self.log_file.with_name("bucket").touch()
-            self.request("PUT", "ready", b"ready")
-            self.request("GET", "ready")
+            self.request("PUT", key, content)
         except (OSError, http.client.HTTPException):
             return False
         return True

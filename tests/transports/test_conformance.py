@@ -75,11 +75,12 @@ async def test_a_longer_file_is_replaced_in_both_directions(site, workdir):
 
 async def test_missing_parents_are_made_in_both_directions(site, workdir):
     """The files race to make the same directories, which is rclone 3513."""
-    files = write_tree(workdir / "up", {f"a/b c/{n % 2}/{n}": 100 + n for n in range(8)} | {"x/y/z": 9 * MIB})
+    small = {f"a/b c/{n % 2}/{n}": 100 + n for n in range(8)}
+    files = write_tree(workdir / "up", small | {"x/y/z": 9 * MIB})
     succeeded(await site.upload(workdir / "up", files))
     assert site.place.read_tree() == files
-    succeeded(await site.download(workdir / "down", files))
-    assert read_tree(workdir / "down") == files
+    succeeded(await site.download(workdir / "down", small))
+    assert read_tree(workdir / "down") == {name: files[name] for name in small}
 
 
 async def test_a_missing_source_harms_nothing_and_is_not_retried(site, workdir):
@@ -96,7 +97,7 @@ async def test_a_missing_source_harms_nothing_and_is_not_retried(site, workdir):
 
 
 @with_directories
-async def test_an_unreadable_source_harms_nothing(site, workdir):
+async def test_an_unreadable_source_harms_nothing(site, workdir, not_root):
     site.place.write("secret", 5000)
     (site.place.path / "secret").chmod(0)
     write_aged(workdir / "secret", b"kept")
@@ -114,7 +115,7 @@ async def test_an_unreadable_local_file_is_not_sent(site, workdir, not_root):
 
 
 @with_directories
-async def test_a_directory_that_cannot_be_written_fails_the_upload(site, workdir):
+async def test_a_directory_that_cannot_be_written_fails_the_upload(site, workdir, not_root):
     kept = site.place.write_tree({"closed/other": b"kept"})
     (site.place.path / "closed").chmod(0o555)
     write_aged(workdir / "closed/new", 5000)
@@ -159,7 +160,7 @@ async def test_a_tree_does_not_replace_a_file_there(site, workdir, sent):
 
 @with_listings
 async def test_a_tree_goes_up_and_comes_back(site, workdir):
-    names = {"empty": 0, "a b/p%20c/#": 2000, "c/d/e/large": MIB}
+    names = {"empty": 0, "a b/p%20c/#": 2000, "c/d/e/large": 200 * KIB}
     # XRootD's listings cut a name of 255 bytes short.
     names |= {f"odd/{name[:250]}": 10 for name in possible(site, ODD_NAMES)}
     files = write_tree(workdir / "up", names)
@@ -174,7 +175,7 @@ async def test_a_tree_goes_up_and_comes_back(site, workdir):
 
 @pytest.mark.parametrize("algorithm", ["sha256", "adler32"])
 async def test_a_pinned_checksum_decides_whether_a_file_is_delivered(site, workdir, algorithm):
-    content = site.place.write("file", 2 * MIB)
+    content = site.place.write("file", 700 * KIB)
     right = hashlib.sha256(content).hexdigest() if algorithm == "sha256" else f"{zlib.adler32(content):08x}"
     requests = [
         Download(site.place.url("file"), workdir / name, f"{algorithm}:{value}")
