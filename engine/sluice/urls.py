@@ -19,6 +19,7 @@ _GRANTS_ACCESS = re.compile(
     r"(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|authz|access_token)=", re.I
 )
 _NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # surrogates, but for those that stand for a byte
+_PLAIN = re.compile(r"[A-Za-z0-9_.~/-]*")  # most names need no escapes, and this is far quicker to see
 _LEGAL_IN_URL = "%/:@!$&'()*+,;=?[]"
 
 
@@ -89,7 +90,7 @@ def file_url(path: str | os.PathLike[str]) -> Url:
 
 def escape(literal_path: str) -> str:
     """Spell a path so that, in a URL of any scheme, it means exactly itself."""
-    return quote(os.fsencode(literal_path))
+    return literal_path if _PLAIN.fullmatch(literal_path) else quote(os.fsencode(literal_path))
 
 
 def redact(url: str) -> str:

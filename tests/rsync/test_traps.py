@@ -196,15 +196,70 @@ async def test_protected_files_are_not_written_and_withheld_ones_not_sent(mover,
     assert mover.place.read_tree()["key"] == before["key"]
 
 
-async def test_a_server_that_sends_more_than_was_asked_for_writes_none_of_it(spy, workdir):
-    mover = spy(r"""
-        printf './f\0./key\0./link\0' >$HERE/names
-        exec $RSYNC $(echo "$*" | sed "s|--files-from=-|--files-from=$HERE/names|")
-    """).mover
-    mover.place.write_tree({"f": 100, "key": 100, "link": 100})
-    write_aged(workdir / "f", 50)
-    await mover.result(Download(mover.place.url("f"), workdir / "f"))
-    assert os.listdir(workdir) == ["f"]
+async def test_a_server_that_sends_other_names_than_were_asked_for_writes_none_of_them(spy, workdir):
+    mover = spy("""exec $RSYNC $(echo "$*" | sed 's/ --files-from/ --no-relative&/')""").mover  # d/key as key
+    sent = stale_pair(mover, workdir, {"d/key": 100})
+    result = await mover.result(Download(mover.place.url(), workdir))
+    assert read_tree(workdir) == sent
+    assert "left the file out" in result.notes[0]
+
+
+async def test_silence_over_checksums_is_no_stall(spy, workdir):
+    mover = spy("sleep 3").mover
+    for root in (workdir, mover.place.path):
+        with open(root / "f", "wb") as file:
+            file.truncate(400 * MIB)
+        os.utime(root / "f", (10**9, 10**9))
+    result = await mover.get("f", workdir / "f", layer={"retry": {"stall_timeout": "2 s"}})
+    assert (result.retries, result.size) == (0, 400 * MIB)
+
+
+@pytest.mark.root
+async def test_a_tree_may_span_disks_at_this_end(plain, workdir):
+    (workdir / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "test", workdir / "disk"], check=True)
+    try:
+        sent = stale_pair(plain, workdir, {"f": 100, "disk/d/f": 100})
+        await plain.get("", workdir)
+        assert read_tree(workdir) == sent
+    finally:
+        subprocess.run(["umount", workdir / "disk"], check=True)
+
+
+async def test_one_file_may_go_up_under_two_names(mover, workdir):
+    mover.place.write_tree({"x": 100, "y": 100})
+    data = write_aged(workdir / "f", 100)
+    results = await mover.results(*(Upload(workdir / "f", mover.place.url(name)) for name in "xy"))
+    assert [(result.error, result.notes) for result in results] == [(None, ())] * 2
+    assert mover.place.read_tree() == {"x": data, "y": data}
+
+
+async def test_a_directory_goes_up_as_htcondor_lists_it(mover, workdir):
+    """Each entry has a request of its own."""
+    write_tree(workdir, {"out/a/f": 100, "out/a/b/g": 100})
+    (workdir / "out/hollow").mkdir(0o700)
+    paths = [str(path.relative_to(workdir)) for path in workdir.rglob("*")]
+    requests = [Upload(workdir / path, mover.place.url(f"new/{path}"), recursive=False) for path in paths]
+    assert [result.error for result in await mover.results(*requests)] == [None] * len(paths)
+    assert describe(mover.place.path / "new") == describe(workdir)
+
+
+async def test_a_full_disk_on_the_server_is_waited_out(spy, workdir):
+    full = 'echo "rsync: [receiver] write failed on \\"f\\": No space left on device (28)" >&2; exit 11'
+    mover = spy(f"if mkdir $HERE/once 2>/dev/null; then {full}; fi").mover
+    stale_pair(mover, workdir, {"f": 100})
+    events = []
+    await mover.put(workdir, "", on_event=events.append)
+    assert [event.error.kind for event in events if isinstance(event, Retrying)] == [Kind.NO_SPACE]
+    assert mover.place.read_tree() == read_tree(workdir)
+
+
+async def test_a_login_script_that_prints_is_named(spy, workdir):
+    mover = spy("echo Welcome to the mover").mover
+    sent = stale_pair(mover, workdir, {"f": 100})
+    result = await mover.result(Download(mover.place.url(), workdir))
+    assert read_tree(workdir) == sent
+    assert "login script" in result.notes[0]
 
 
 async def test_a_file_that_two_requests_name_arrives(mover, workdir):

@@ -6,8 +6,8 @@ import stat as modes
 
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
-from sluice.batch.rsync.piles import Ends, Parcel, Way
-from sluice.batch.rsync.planner import Planner, place
+from sluice.batch.rsync.piles import Ends, Parcel, Way, place
+from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.pull import Pull
 from sluice.batch.rsync.server import Server
 from sluice.batch.rsync.trees import DownloadTrees
@@ -46,9 +46,8 @@ class Downloads(Planner):
         found = await self.server.look(job, ends.far, names) if names else {}
         for parcel in parcels:
             stat = found.get(parcel.name)
-            if stat and stat.kind == "file" and not parcel.far.path.endswith("/"):
-                with self.failing(parcel):
-                    self._take(parcel, stat)
+            if stat and stat.kind == "file" and "/" not in (parcel.far.path[-1], parcel.path[-1]):
+                self._take(parcel, stat)
             else:
                 self.step([parcel], self.listing(functools.partial(self._examine, parcel, stat)), urgent=True)
 
@@ -69,12 +68,12 @@ class Downloads(Planner):
             raise TransferError(Kind.INVALID, "it is not a regular file")
         if parcel.near.path.endswith("/"):
             raise TransferError(Kind.INVALID, f"{parcel.far} is a file, but {parcel.near} names a directory")
-        parcel.stat = stat
+        parcel.learn(stat)
         self.coordinator.tally.bytes_total += parcel.size
         self.add(parcel, 0, is_new=False)
 
     def add(self, parcel: Parcel, depth: int, is_new: bool) -> None:
-        way, path = Way.FRESH, parcel.near.file_path
+        way, path = Way.FRESH, parcel.path
         if not is_new and (there := _lstat(path)):
             if modes.S_ISREG(there.st_mode):
                 way = Way.COMPARE if there.st_size == parcel.size else Way.DELTA
@@ -93,7 +92,7 @@ class Downloads(Planner):
 
     def arrived(self, parcel: Parcel) -> None:
         if self._recorder:
-            self._recorder.add(parcel.far, parcel.stat, parcel.near.file_path)
+            self._recorder.add(parcel.far, parcel.stat, parcel.path)
 
     async def conclude(self) -> None:
         await self._trees.finish()

@@ -2,25 +2,28 @@
 
 import asyncio
 import enum
+import functools
 import heapq
 import math
+import os
 from typing import NamedTuple
 
 from sluice.batch.errand import Errand
 from sluice.metadata import Stat
 from sluice.transports import MIB
 from sluice.transports.contract import SMALL_FILE
-from sluice.urls import Url
+from sluice.urls import Origin, Url
 
 # A run takes about eight round trips and 30 ms of CPU to start, which SFTP spends on this many small files.
 FEWEST_FRESH = 200
 _FILE_COST = 8 * 1024  # a file, apart from its bytes, weighs as much as this many
-_LEAST_SHARE, _FULL_SHARE = 8 * MIB, 48 * MIB
-_LOCAL_ADVANTAGE = 4  # bytes that are only summed or copied in place go this much faster
+_LEAST_SHARE, _FULL_SHARE = 16 * MIB, 48 * MIB
+_START_COST = 200 * MIB  # for each second of round trip: what a run moves while another one connects
+_LOCAL_BYTE_COST = 0.25  # of a byte that is only summed or copied in place, against one that is sent
 _MOST_LARGE = 64  # an upload looks at each large file of its run before every step
 
 
-class Way(enum.Enum):
+class Way(enum.IntEnum):
     LOOK = enum.auto()  # not known until the server has been asked
     FRESH = enum.auto()  # the other side lacks it
     DELTA = enum.auto()  # the other side has a different file, or a basis
@@ -28,27 +31,29 @@ class Way(enum.Enum):
     COPY = enum.auto()  # it is as it was downloaded, so the server can copy its own
 
 
+_BYTE_COSTS = {Way.LOOK: 0.0, Way.FRESH: 1.0}
+
+
 class Parcel:
     """One file. Its errand is pending until it is done."""
 
-    __slots__ = ("changes", "done", "errand", "far", "name", "near", "stat")
+    __slots__ = ("changes", "done", "errand", "far", "is_large", "name", "near", "path", "size", "stat")
 
     def __init__(self, errand: Errand, far: Url, near: Url, stat: Stat) -> None:
         self.errand = errand
         self.far = far
         self.near = near
-        self.stat = stat  # of the source
+        self.path = near.file_path
         self.name = ""  # relative to its pile's far directory
         self.changes = 0
         self.done = False
+        self.learn(stat)
 
-    @property
-    def size(self) -> int:
-        return self.stat.size or 0
-
-    @property
-    def is_large(self) -> bool:
-        return self.size > SMALL_FILE
+    def learn(self, stat: Stat) -> None:
+        """What the source says of itself."""
+        self.stat = stat
+        self.size = stat.size or 0
+        self.is_large = self.size > SMALL_FILE
 
 
 class Ends(NamedTuple):
@@ -60,35 +65,58 @@ class Ends(NamedTuple):
     alias: str | None = None  # the local name of a file that has another on the server; it goes alone
 
 
+def place(parcel: Parcel, depth: int, basis: str | None = None) -> Ends:
+    """Name the file within directories up to `depth` above its own. `basis` is a directory's URL path."""
+    near, _, near_name = parcel.path.rpartition("/")
+    name = parcel.far.name
+    if name != near_name:
+        parcel.name = name
+        return Ends(near or "/", parcel.far.parent, alias=near_name)
+    ends, prefix = _climb(
+        near, parcel.far.origin, parcel.far.path.rstrip("/").rpartition("/")[0], basis, depth
+    )
+    parcel.name = prefix + name
+    return ends
+
+
+@functools.lru_cache(64)
+def _climb(near: str, origin: Origin, far_path: str, basis_path: str | None, depth: int) -> tuple[Ends, str]:
+    prefix, far, basis = "", Url(origin, far_path or "/"), Url(origin, basis_path) if basis_path else None
+    for _ in range(depth):
+        name = os.path.basename(near)
+        if name in ("", ".", "..") or far.path == "/~" or name != far.name or (basis and name != basis.name):
+            break
+        near, far, basis = os.path.dirname(near), far.parent, basis and basis.parent
+        prefix = f"{name}/{prefix}"
+    return Ends(near or "/", far, basis), prefix
+
+
 class Pile:
     def __init__(self, way: Way, timer: asyncio.TimerHandle) -> None:
         self.timer = timer  # it ends the wait for more
         self.parcels: list[Parcel] = []
-        self._divisor = 1 if way is Way.FRESH else _LOCAL_ADVANTAGE
-        self._weight = self._large = 0
-        self._weighs_bytes = way is not Way.LOOK
+        self._byte_cost = _BYTE_COSTS.get(way, _LOCAL_BYTE_COST)
+        self._weight = 0.0
+        self._large = 0
 
-    def add(self, parcel: Parcel) -> None:
+    def add(self, parcel: Parcel) -> bool:
+        """Returns whether there is now enough to keep two runs busy for a good while."""
         self.parcels.append(parcel)
-        self._weight += self._weigh(parcel)
-        self._large += self._weighs_bytes and parcel.is_large
+        self._weight += _FILE_COST + parcel.size * self._byte_cost
+        self._large += parcel.is_large and self._byte_cost > 0
+        return self._weight >= 2 * _FULL_SHARE or self._large >= _MOST_LARGE
 
-    def _weigh(self, parcel: Parcel) -> int:
-        return _FILE_COST + (parcel.size // self._divisor if self._weighs_bytes else 0)
-
-    def is_full(self, runs: int) -> bool:
-        """Whether there is enough to keep that many runs busy for a good while."""
-        return self._weight >= _FULL_SHARE * runs or self._large >= _MOST_LARGE
-
-    def shares(self, runs: int) -> list[list[Parcel]]:
+    def shares(self, runs: int, round_trip: float) -> list[list[Parcel]]:
         """Even shares for at most `runs`. Small files stay with their neighbours."""
-        count = min(runs, math.ceil(self._weight / _LEAST_SHARE), len(self.parcels))
-        shares: list[tuple[int, int, list[Parcel]]] = [(0, number, []) for number in range(count)]
+        least = _LEAST_SHARE + _START_COST * round_trip
+        count = min(runs, math.ceil(self._weight / least), len(self.parcels))
+        shares: list[tuple[float, int, list[Parcel]]] = [(0.0, number, []) for number in range(count)]
         large = sorted((parcel for parcel in self.parcels if parcel.is_large), key=lambda it: -it.size)
         small = [parcel for parcel in self.parcels if not parcel.is_large]
         step = max(min(len(small) // (4 * count), 256), 1)
         for lot in [[parcel] for parcel in large] + [small[n : n + step] for n in range(0, len(small), step)]:
             weight, number, share = shares[0]
             share += lot
-            heapq.heapreplace(shares, (weight + sum(map(self._weigh, lot)), number, share))
+            weight += _FILE_COST * len(lot) + sum(parcel.size for parcel in lot) * self._byte_cost
+            heapq.heapreplace(shares, (weight, number, share))
         return [share for _, _, share in shares if share]

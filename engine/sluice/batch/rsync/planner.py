@@ -1,15 +1,13 @@
 """Gathers the files that go one way between this machine and one server, and picks the route of each."""
 
 import asyncio
-import contextlib
 import functools
-import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
-from sluice.batch.rsync.piles import FEWEST_FRESH, Ends, Parcel, Pile, Way
+from sluice.batch.rsync.piles import FEWEST_FRESH, Ends, Parcel, Pile, Way, place
 from sluice.batch.rsync.server import Server, may_be_a_link
 from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.steps import Steps
@@ -71,7 +69,7 @@ class Planner:
             self.steps.fail(parcel.errand, outcome, parcel.far)
         else:
             job = Job(self.coordinator, parcel.far, parcel.errand.result, parcel.size)
-            job.delivered(parcel.far, parcel.near.file_path, parcel.size, outcome)
+            job.delivered(parcel.far, parcel.path, parcel.size, outcome)
             self.arrived(parcel)
         self.release(parcel)
 
@@ -81,10 +79,11 @@ class Planner:
             self._by_sftp(parcel)
             return
         if not (pile := self._piles.get((ends, way))):
-            timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._dispatch, ends, way)
+            timer = asyncio.get_running_loop().call_later(
+                _LINGER_SECONDS, self._dispatch, ends, way, _RUNS_A_PILE
+            )
             pile = self._piles[ends, way] = Pile(way, timer)
-        pile.add(parcel)
-        if pile.is_full(1 if way is Way.LOOK else _RUNS_A_PILE):
+        if pile.add(parcel):
             self._dispatch(ends, way, _RUNS_A_PILE)
 
     def listing(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
@@ -118,7 +117,8 @@ class Planner:
             for parcel in pile.parcels:
                 self._by_sftp(parcel)
         else:
-            for share in pile.shares(runs or self.coordinator.host(self.server.origin).tuner.bulk):
+            tuner = self.coordinator.host(self.server.origin).tuner
+            for share in pile.shares(runs or tuner.bulk, tuner.round_trip):
                 self.step(share, functools.partial(self._ship, ends, way, share))
 
     def step(
@@ -172,18 +172,13 @@ class Planner:
 
     def claim(self, parcel: Parcel) -> bool:
         """Whether the file is still to be moved."""
-        with self.failing(parcel):
+        try:
             self.files.claim(*_source_and_destination(parcel))
             if self.coordinator.options.dry_run:
                 self.finish(parcel, ())
-        return not parcel.done
-
-    @contextlib.contextmanager
-    def failing(self, parcel: Parcel) -> Iterator[None]:
-        try:
-            yield
         except TransferError as error:
             self.finish(parcel, error)
+        return not parcel.done
 
     def _by_sftp(self, parcel: Parcel) -> None:
         self.steps.add(parcel.errand, parcel.far, functools.partial(self._move, parcel), parcel.is_large)
@@ -193,38 +188,9 @@ class Planner:
         stat = await self.files.move(parcel.errand, *_source_and_destination(parcel), parcel.size)
         if stat.kind == "directory":
             raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
-        parcel.stat = stat
+        parcel.learn(stat)
         self.arrived(parcel)
 
 
 def _source_and_destination(parcel: Parcel) -> tuple[Url, Url]:
     return (parcel.near, parcel.far) if parcel.errand.upload else (parcel.far, parcel.near)
-
-
-def place(parcel: Parcel, depth: int, basis: str | None = None) -> Ends:
-    """Name the file within directories up to `depth` above its own. `basis` is a directory's URL path."""
-    near, _, near_name = parcel.near.file_path.rpartition("/")
-    name = parcel.far.name
-    if name != near_name:
-        parcel.name = name
-        return Ends(near or "/", parcel.far.parent, alias=near_name)
-    far = parcel.far.path.rstrip("/").rpartition("/")[0]
-    ends, prefix = _climb(near, Url(parcel.far.origin, far), basis, depth)
-    parcel.name = prefix + name
-    return ends
-
-
-@functools.lru_cache(64)
-def _climb(near: str, far: Url, basis_path: str | None, depth: int) -> tuple[Ends, str]:
-    prefix, basis = "", Url(far.origin, basis_path) if basis_path else None
-    for _ in range(depth):
-        name = os.path.basename(near)
-        if name in ("", ".", "..") or far.path == "/~" or name != far.name or (basis and name != basis.name):
-            break
-        near, far, basis, prefix = (
-            os.path.dirname(near),
-            far.parent,
-            basis and basis.parent,
-            f"{name}/{prefix}",
-        )
-    return Ends(near or "/", far if far.path else far.parent, basis), prefix

@@ -65,7 +65,7 @@ class Pull(Shipment):
                     arrivals.append((parcel, staged, status.st_size))
             except (FileNotFoundError, NotADirectoryError):
                 if parcel.name in unchanged:
-                    arrivals.append((parcel, None, os.lstat(parcel.near.file_path).st_size))
+                    arrivals.append((parcel, None, os.lstat(parcel.path).st_size))
         return arrivals
 
     async def _steady(self, arrivals: list[Arrival]) -> list[Arrival]:
@@ -83,7 +83,7 @@ class Pull(Shipment):
         return [arrival for arrival in arrivals if arrival[0] not in unsteady]
 
     async def _publish(self, parcel: Parcel, staged: str | None, size: int) -> bool:
-        path, coordinator = parcel.near.file_path, self.job.coordinator
+        path, coordinator = parcel.path, self.job.coordinator
         checks: tuple[str, ...] = CHECKS if parcel.is_large or not parcel.stat.settles_in else ("size",)
         try:
             if pinned := parcel.errand.pinned:
@@ -98,7 +98,7 @@ class Pull(Shipment):
             return False
         if size != parcel.size:
             coordinator.tally.bytes_total += size - parcel.size
-            parcel.stat = parcel.stat._replace(size=size, mtime_ns=None)
+            parcel.learn(parcel.stat._replace(size=size, mtime_ns=None))
         self.finish(parcel, checks)
         return True
 

@@ -43,7 +43,7 @@ class Push(Shipment):
             push=True,
             basis=self.ends.basis,
             flush=True,
-            watched=[(parcel.near.file_path, parcel.stat) for parcel in self.parcels if parcel.is_large],
+            watched=[(parcel.path, parcel.stat) for parcel in self.parcels if parcel.is_large],
         )
         output, error = await self.run(run)
         if not error:
@@ -62,11 +62,12 @@ class Push(Shipment):
             yield self.ends.near
             return
         with tempfile.TemporaryDirectory(prefix="sluice-") as directory:
-            os.symlink(self.parcels[0].near.file_path, f"{directory}/{self.parcels[0].name}")
+            for name in {parcel.name for parcel in self.parcels}:
+                os.symlink(self.parcels[0].path, f"{directory}/{name}")
             yield directory
 
     def _is_steady(self, parcel: Parcel) -> bool:
-        path = parcel.near.file_path
+        path = parcel.path
         if is_unchanged(path, parcel.stat):
             return True
         try:

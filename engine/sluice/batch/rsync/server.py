@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import posixpath
 import shutil
@@ -129,7 +130,7 @@ class Server:
 
 def may_be_a_link(error: TransferError) -> bool:
     """Recent versions of rsync follow any link in the path of a run's directory, but only some below it."""
-    return error.kind is Kind.TRANSFER and not error.passing
+    return error.message.endswith(tuple(f"({code})" for code in (errno.ELOOP, errno.EXDEV, errno.ENOTDIR)))
 
 
 def plain(url: Url) -> Url:

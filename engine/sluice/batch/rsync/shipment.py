@@ -110,14 +110,12 @@ class Shipment:
             self.finish(parcel, give_up(changed(), advice))
         else:
             self.job.coordinator.tally.bytes_total += (now.size or 0) - parcel.size
-            parcel.stat = now
+            parcel.learn(now)
 
     async def run(self, run: Run) -> Outcome:
         meter, gauge = Meter(), _Gauge(sum(parcel.size for parcel in self.parcels))
         gauge.running.append(meter)
-        with self.job.showing(
-            gauge, self.parcels[0].near.file_path if len(self.parcels) == 1 else self.ends.near
-        ):
+        with self.job.showing(gauge, self.parcels[0].path if len(self.parcels) == 1 else self.ends.near):
             return await self.server.attempt(self.job, run._replace(size=gauge.size), meter)
 
     def _account(self, parcels: list[Parcel]) -> None:

@@ -10,6 +10,7 @@ from sluice.batch.rsync.planner import Planner
 from sluice.batch.trees import Directory, Trees
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
+from sluice.model import Upload
 from sluice.scheduling.job import Job
 from sluice.transports.contract import Listing
 from sluice.urls import Url
@@ -70,7 +71,8 @@ class UploadTrees(_PlannedTrees):
     async def _is_missing(self, directory: Directory) -> bool:
         """Only the top of a tree is worth a run of rsync to ask."""
         url = directory.destination
-        if directory.ancestors:
+        request = directory.errand.request
+        if directory.ancestors or (isinstance(request, Upload) and not request.recursive):
             return url.parent in self._new
         try:
             _, stat = await self._server.resolve(self._job(directory.errand, url), url)

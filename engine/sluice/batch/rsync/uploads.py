@@ -6,8 +6,8 @@ import os
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
 from sluice.batch.rsync.directories import Directories
-from sluice.batch.rsync.piles import Ends, Parcel, Way
-from sluice.batch.rsync.planner import Planner, place
+from sluice.batch.rsync.piles import Ends, Parcel, Way, place
+from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.push import Push
 from sluice.batch.rsync.server import Server
 from sluice.batch.rsync.shipment import CHECKS
@@ -86,7 +86,7 @@ class Uploads(Planner):
             self.route(parcel, place(parcel, depth), Way.FRESH)
 
     def _recall(self, parcel: Parcel) -> tuple[Brought | None, bool]:
-        path = parcel.near.file_path
+        path = parcel.path
         status = _status(path)
         brought = self._record.find(path, status)
         return brought, bool(brought and brought.is_still(status))
@@ -97,9 +97,7 @@ class Uploads(Planner):
     def finish(self, parcel: Parcel, outcome: tuple[str, ...] | TransferError) -> None:
         errand = parcel.errand
         if isinstance(errand.request, Upload) and errand.request.keep and outcome is CHECKS:
-            keep = functools.partial(
-                self.files.caching.keep, errand, parcel.far, parcel.near.file_path, parcel.stat
-            )
+            keep = functools.partial(self.files.caching.keep, errand, parcel.far, parcel.path, parcel.stat)
             self.steps.add(errand, parcel.far, keep)
         super().finish(parcel, outcome)
 

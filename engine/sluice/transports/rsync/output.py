@@ -20,6 +20,7 @@ _ITEM = re.compile(rb"^([<>c.])f.{9} (.+)$", re.MULTILINE)
 _KINDS: dict[bytes, FileKind] = {b"-": "file", b"d": "directory", b"l": "link"}
 _ARROW = b" -> "
 _INTERRUPTED = (20, 30)  # by a signal, or by a timeout of the far side's own
+_OWN_WORDS = re.compile("rsync|has vanished|is your shell clean")
 _CAUSES = (
     (Kind.BUSY, "Another instance of rrsync", "; its admin can allow several at once with -no-lock"),
     (Kind.NO_SPACE, rf"\(({errno.ENOSPC}|{errno.EDQUOT}|{errno.EFBIG})\)$", "; free some space"),
@@ -28,7 +29,8 @@ _CAUSES = (
     (Kind.UNSUPPORTED, "unknown option|invalid rsync-command|has been disabled|not found$", ""),
     (Kind.NOT_FOUND, rf"\({errno.ENOENT}\)$|No such file or directory|has vanished", "; check the path"),
     (Kind.TRANSFER, "is your shell clean", "; a login script that prints text can cause this"),
-    (Kind.TRANSFER, r"^rsync: |\S", ""),
+    (Kind.TRANSFER, "^rsync: ", ""),
+    (Kind.TRANSFER, r"\S", ""),
 )
 
 
@@ -59,6 +61,7 @@ def handled(output: bytes, only_unchanged: bool = False) -> set[str]:
 def failure(complaints: bytes, status: int, push: bool) -> TransferError:
     """rsync's exit status says little, so the cause comes from its words. A negative status is a signal."""
     lines = complaints.decode(errors="replace").splitlines()
+    lines = [line for line in lines if _OWN_WORDS.search(line)] or lines  # login scripts complain too
     for kind, pattern, advice in _CAUSES:
         if line := next((line for line in lines if re.search(pattern, line)), None):
             cut_short = kind is Kind.TRANSFER and (status < 0 or status > 128 or status in _INTERRUPTED)

@@ -118,8 +118,11 @@ class RsyncTransport(SftpTransport):
             return None, b""
         asked, outlet, inlet = call
         async with self._command(far_command(tools, run, asked), meter) as relay, Tasks() as tasks:
-            tasks.start(relay.pass_inward(outlet, process.check_output_size))
+            tasks.start_helper(relay.pass_inward(outlet, process.check_output_size))
             await relay.pass_outward(inlet, run.watched)
+            # All that a far sender has to say, the local rsync has heard. But rrsync holds a lock to its end.
+            if not (await process.wait() or run.push or tools.restricted):
+                return 0, b""
             return await relay.status(), relay.complaints
 
     @contextlib.asynccontextmanager
