@@ -40,7 +40,7 @@ def key_files(route: Route) -> list[str]:
     return [path for path in paths if os.path.exists(path)]
 
 
-def load_keys(paths: Sequence[str], has_agent: bool) -> list[Any]:
+def load_keys(paths: Sequence[str], has_agent: bool = False) -> list[Any]:
     """Each with its certificate, if KEY-cert.pub stands beside it. A locked one is left to the agent."""
     keys: list[Any] = []
     for path in paths:
