@@ -111,7 +111,7 @@ class LocalWorker:
         finally:
             state.calls.discard(interrupt)
             if not state.calls:
-                state.link.allow_for(0)
+                state.link.grace = 0.0
             if piece:
                 self._pieces.pop(piece, None)
                 piece.close()

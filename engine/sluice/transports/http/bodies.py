@@ -2,13 +2,10 @@
 
 import asyncio
 import threading
-from typing import Any
-
-import aiohttp
-from aiohttp.abc import AbstractStreamWriter
 
 from sluice.network.link import Link
 from sluice.storage.pieces import Reader, Writer
+from sluice.transports.http.connection import Connection, Response
 
 _BUFFER_BYTES = 1024 * 1024
 _WORTH_DIVERTING = 128 * 1024
@@ -25,7 +22,7 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-async def receive(response: aiohttp.ClientResponse, writer: Writer, link: Link) -> None:
+async def receive(response: Response, writer: Writer, link: Link) -> None:
     """Write the body until it or the piece ends."""
     content = response.content
     unread = response.content_length or 0
@@ -41,7 +38,7 @@ async def receive(response: aiohttp.ClientResponse, writer: Writer, link: Link) 
         await link.pace(len(data))
 
 
-async def _divert(response: aiohttp.ClientResponse, writer: Writer, link: Link, unread: int) -> None:
+async def _divert(response: Response, writer: Writer, link: Link, unread: int) -> None:
     """Take the rest of a body straight from the socket: aiohttp's parser and queue would copy it twice.
 
     aiohttp must hold none of the body at this point.
@@ -61,7 +58,7 @@ async def _divert(response: aiohttp.ClientResponse, writer: Writer, link: Link, 
         if not diversion.lost:
             transport.set_protocol(parser)
     if not diversion.unread:
-        response.content.feed_eof()  # this hands the connection back for the next request
+        response.content.feed_eof()  # so that the connection can take the next request
 
 
 class _Diversion(asyncio.BufferedProtocol):
@@ -121,40 +118,24 @@ class _Diversion(asyncio.BufferedProtocol):
         self._attention.set()
 
 
-class FileBody(aiohttp.Payload):
-    """A PUT's body, with its length known. Each sending starts from the first byte."""
+class FileBody:
+    """A PUT's body. Each sending starts from the first byte."""
 
     def __init__(self, reader: Reader, link: Link) -> None:
-        super().__init__(reader, content_type="application/octet-stream")
-        self._size = reader.end - reader.start
+        self.size = reader.end - reader.start
+        self.is_brief = self.size <= min(link.quantum, _SEND_BYTES)
         self._reader = reader
         self._link = link
-        self._sending: asyncio.Task[Any] | None = None
 
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        self.stop()
-        self._sending = asyncio.current_task()
+    async def send(self, connection: Connection, head: bytes) -> None:
         reader, link = self._reader, self._link
         reader.rewind()
-        link.allow_for(0)
-        try:
-            while reader.unread:
-                size = min(reader.unread, link.quantum, _SEND_BYTES)
-                await link.pace(size)
-                await writer.write(reader.read(size))
-                reader.position = reader.reserved
-                if reader.unread and not reader.position % (16 * _SEND_BYTES):
-                    await asyncio.sleep(0)  # a socket that never fills would keep the loop to itself
-            link.allow_for(reader.end)
-        finally:
-            if self._sending is asyncio.current_task():
-                self._sending = None
-
-    def stop(self) -> None:
-        """A server may answer before it has the whole body."""
-        if self._sending:
-            self._sending.cancel()
-            self._sending = None
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("a file's bytes are not text")
+        while reader.unread or head:
+            size = min(reader.unread, link.quantum, _SEND_BYTES)
+            await link.pace(size)
+            await connection.drain()
+            connection.write(head + reader.read(size))
+            head, reader.position = b"", reader.reserved
+            if reader.unread and not reader.position % (16 * _SEND_BYTES):
+                await asyncio.sleep(0)  # a socket that never fills would keep the loop to itself
+        link.allow_for(self.size)

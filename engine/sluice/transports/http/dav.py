@@ -1,10 +1,9 @@
 """`dav` and `davs`: HTTP with listings, and uploads under a temporary name."""
 
-import aiohttp
-
 from sluice.errors import Kind, TransferError
 from sluice.transports.contract import Listing, directory_in_the_way, file_in_the_way
 from sluice.transports.http.client import wire_url
+from sluice.transports.http.connection import Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
 from sluice.transports.http.propfind import propfind
 from sluice.transports.http.transport import HttpTransport
@@ -15,9 +14,12 @@ _DESTINATION_EXISTS = (409, 412)
 
 
 class DavTransport(HttpTransport):
-    async def is_directory(self, url: Url, response: aiohttp.ClientResponse) -> bool:
+    async def is_directory(self, url: Url, response: Response) -> bool:
         """A GET of a directory gives an index page or an error, so those are worth a second question."""
-        suspect = response.content_type == "text/html" or response.status in _GETS_OF_A_DIRECTORY
+        suspect = (
+            response.headers.get("Content-Type", "").lower().startswith("text/html")
+            or response.status in _GETS_OF_A_DIRECTORY
+        )
         suspect |= response.status == 200 and "Content-Type" not in response.headers  # XRootD's index
         if not (suspect or response.url.path.endswith("/")) or response.status in (401, 429, 503):
             return False
@@ -77,7 +79,7 @@ class DavTransport(HttpTransport):
             raise TransferError(Kind.UNSUPPORTED, "the server does not allow MOVE", code=response.status)
         self.require(response, 200, 201, 204)
 
-    async def _move(self, source: Url, destination: Url, overwrite: bool) -> aiohttp.ClientResponse:
+    async def _move(self, source: Url, destination: Url, overwrite: bool) -> Response:
         target = str(wire_url(Url(destination.origin, destination.path)))
         if "%" in target:
             if not self.client.server:  # a stream that has asked nothing yet

@@ -3,9 +3,8 @@
 import re
 from urllib.parse import unquote
 
-import aiohttp
-
 from sluice.errors import Kind, TransferError
+from sluice.transports.http.connection import Response
 
 
 def is_xrootd(server: str) -> bool:
@@ -34,7 +33,7 @@ def has_question_mark(escaped_path: str) -> bool:
     return "%3F" in escaped_path or "%3f" in escaped_path
 
 
-def check_takes_question_marks(response: aiohttp.ClientResponse) -> None:
+def check_takes_question_marks(response: Response) -> None:
     """XRootD cuts a name at its first one, and so would read or replace another file."""
     if is_xrootd(response.headers.get("Server", "")):
         raise TransferError(Kind.INVALID, "XRootD cannot have a question mark in a name; rename it")

@@ -10,8 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from sluice.errors import Kind, TransferError
 from sluice.network.proxies import Proxy
-
-NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+from sluice.transports.http.connection import Response
 
 _BUSY = (Kind.BUSY, "the server is too busy", True)
 _MISSING = (Kind.NOT_FOUND, "the server has no such file; check the URL", False)
@@ -46,7 +45,7 @@ def http_date(text: str | None) -> float | None:
         return None
 
 
-def status_error(response: aiohttp.ClientResponse, proxy: Proxy | None) -> TransferError:
+def status_error(response: Response, proxy: Proxy | None) -> TransferError:
     status = response.status
     other = (Kind.TRANSFER, "the server failed", True)
     if status < 500:
@@ -82,18 +81,12 @@ def network_error(error: BaseException, host: str, proxy: Proxy | None) -> Trans
         causes.append(link)
         link = link.__cause__
     for cause in causes:
-        if isinstance(cause, TransferError):  # raised by the body that we send
-            return cause
         if isinstance(cause, aiohttp.ClientError):  # some pass for ssl's own, without their details
             continue
         if isinstance(cause, ssl.SSLError) and (refusal := _tls_refusal(cause, host)):
             return refusal
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        kind = Kind.AUTHENTICATION if error.status in (401, 407) else Kind.CONTACT
-        message = f"the proxy {proxy and proxy.url} would not connect to {host} (HTTP {error.status})"
-        return TransferError(kind, message, passing=error.status >= 500, code=error.status, server=host)
     code = next((cause.errno for cause in causes if isinstance(cause, OSError) and cause.errno), 0)
-    if isinstance(error, aiohttp.ClientResponseError):
+    if isinstance(error, HttpProcessingError):
         what = "gave an answer that is not HTTP, or whose headers are too long"
     elif code and not any(isinstance(cause, ssl.SSLError) for cause in causes):
         what = f"broke the connection ({os.strerror(code)})"

@@ -6,12 +6,12 @@ import re
 import time
 from collections.abc import Iterator
 
-import aiohttp
 from multidict import CIMultiDictProxy
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat, settling_time
 from sluice.storage.checksums import DIGEST_SIZES, EMPTY_SUMS, Digest
+from sluice.transports.http.connection import Response
 from sluice.transports.http.failures import http_date
 
 WANT_DIGESTS = {
@@ -34,7 +34,7 @@ def bad_range(detail: str) -> TransferError:
     return TransferError(Kind.BAD_RANGE, f"the server sent other bytes than were asked for ({detail})")
 
 
-def describe(response: aiohttp.ClientResponse) -> tuple[Stat, int, int | None]:
+def describe(response: Response) -> tuple[Stat, int, int | None]:
     """The file that a 200 or 206 belongs to, and the offset and length of its body."""
     headers = response.headers
     length = response.content_length

@@ -7,16 +7,15 @@ from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes, urlsplit
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
-import aiohttp
-
 from sluice.bounds import MAX_DIRECTORY_ENTRIES, MAX_LISTING_BYTES
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.link import Link
 from sluice.transports.contract import Listing, past_limit
 from sluice.transports.http.client import Client
+from sluice.transports.http.connection import NETWORK_ERRORS, Response
 from sluice.transports.http.dialects import lists_literal_paths
-from sluice.transports.http.failures import NETWORK_ERRORS, http_date, network_error, status_error
+from sluice.transports.http.failures import http_date, network_error, status_error
 from sluice.urls import Url
 
 _PROPFIND = (
@@ -31,7 +30,7 @@ _NOT_PLAIN_OR_PERCENT = re.compile(rb"[^\t\n\r -~]|%")
 async def propfind(client: Client, link: Link, url: Url, depth: str) -> tuple[str, Listing]:
     """The path that answered, and each entry under its whole path."""
     headers = {"Depth": depth, "Content-Type": "application/xml"}
-    async with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
+    with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
         if response.status != 207:
             raise status_error(response, client.proxy)
         try:
@@ -42,7 +41,7 @@ async def propfind(client: Client, link: Link, url: Url, depth: str) -> tuple[st
             raise TransferError(Kind.TRANSFER, f"the server's listing is malformed: {error}") from None
 
 
-async def _read_entries(response: aiohttp.ClientResponse, link: Link) -> Listing:
+async def _read_entries(response: Response, link: Link) -> Listing:
     parser: XMLPullParser[Element] = XMLPullParser(["end"])
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN

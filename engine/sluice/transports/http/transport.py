@@ -2,8 +2,6 @@
 
 import contextlib
 
-import aiohttp
-
 from sluice.errors import Kind, TransferError
 from sluice.metadata import FileKind, Stat
 from sluice.network.link import Link
@@ -12,7 +10,8 @@ from sluice.transports import MIB
 from sluice.transports.contract import Finish, Transport, directory_in_the_way, file_in_the_way
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client
-from sluice.transports.http.failures import NETWORK_ERRORS, network_error, status_error
+from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
+from sluice.transports.http.failures import network_error, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
 from sluice.transports.http.propfind import propfind
 from sluice.urls import Url
@@ -31,7 +30,7 @@ class HttpTransport(Transport):
         self._wants_digests = True
 
     async def close(self) -> None:
-        await self.client.close()
+        self.client.close()
 
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         """By a GET of one byte, since a signed URL refuses HEAD."""
@@ -43,7 +42,7 @@ class HttpTransport(Transport):
         return await self._stat(url, None, digests)
 
     async def _stat(self, url: Url, span: str | None, digests: bool) -> Stat:
-        async with await self._read(url, span, digests) as response:
+        with await self._read(url, span, digests) as response:
             if await self.is_directory(url, response):
                 return Stat("directory")
             self.require(response, 200, 206)
@@ -51,15 +50,14 @@ class HttpTransport(Transport):
             if length == 1:
                 if span and not stat.ranges:
                     raise bad_range(_PART_OR_WHOLE)
-                with contextlib.suppress(*NETWORK_ERRORS):
-                    await response.read()  # so that the connection can be used again
+                await response.discard()
             return stat
 
     async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
         first = writer.expected is None
         asked = writer.remaining
         span = f"bytes={writer.position}-{writer.end - 1}" if ranged else None
-        async with await self._read(url, span, first and writer.wants_digests) as response:
+        with await self._read(url, span, first and writer.wants_digests) as response:
             if first and await self.is_directory(url, response):
                 writer.begin(Stat("directory"))
                 return
@@ -79,10 +77,10 @@ class HttpTransport(Transport):
             elif excess or writer.position > start + length or writer.position == start < writer.end:
                 raise bad_range("its length does not match its range")
 
-    async def is_directory(self, url: Url, response: aiohttp.ClientResponse) -> bool:
+    async def is_directory(self, url: Url, response: Response) -> bool:
         return False
 
-    async def _read(self, url: Url, span: str | None, digests: bool) -> aiohttp.ClientResponse:
+    async def _read(self, url: Url, span: str | None, digests: bool) -> Response:
         response = await self._ask("GET", url, {"Range": span} if span else {}, digests)
         if response.status == 416 and span:
             response.release()
@@ -91,9 +89,7 @@ class HttpTransport(Transport):
             response = await self._ask("GET", url, {}, digests)  # an empty file has no first byte
         return response
 
-    async def _ask(
-        self, method: str, url: Url, headers: dict[str, str], digests: bool
-    ) -> aiohttp.ClientResponse:
+    async def _ask(self, method: str, url: Url, headers: dict[str, str], digests: bool) -> Response:
         if not (digests and self._wants_digests):
             return await self.client.send(method, url, headers)
         response = await self.client.send(method, url, headers | WANT_DIGESTS)
@@ -119,11 +115,8 @@ class HttpTransport(Transport):
         reader.position = reader.end
         return await self._stored(url)
 
-    async def _put(self, url: Url, headers: dict[str, str], body: FileBody) -> aiohttp.ClientResponse:
-        try:
-            return await self.command("PUT", url, headers, body)
-        finally:
-            body.stop()
+    async def _put(self, url: Url, headers: dict[str, str], body: FileBody) -> Response:
+        return await self.command("PUT", url, {"Content-Type": "application/octet-stream"} | headers, body)
 
     async def _makes_parent(self, url: Url) -> bool:
         with contextlib.suppress(TransferError):
@@ -158,7 +151,7 @@ class HttpTransport(Transport):
         return entries[0][1].kind if entries else "other"
 
     async def _stored(self, url: Url) -> Stat | None:
-        async with await self._ask("HEAD", url, {}, digests=True) as response:
+        with await self._ask("HEAD", url, {}, digests=True) as response:
             if response.status in (404, 410):
                 message = "the server accepted the file, but does not have it"
                 raise TransferError(Kind.CORRUPT, message, passing=True, code=response.status)
@@ -194,14 +187,14 @@ class HttpTransport(Transport):
         return response.status == 201
 
     async def command(
-        self, method: str, url: Url, headers: dict[str, str] | None = None, body: object = None
-    ) -> aiohttp.ClientResponse:
+        self, method: str, url: Url, headers: dict[str, str] | None = None, body: Body = None
+    ) -> Response:
         """A request of whose answer only the status matters."""
         response = await self.client.send(method, url, headers or {}, body)
-        response.release()
+        await response.discard()
         return response
 
-    def require(self, response: aiohttp.ClientResponse, *statuses: int) -> None:
+    def require(self, response: Response, *statuses: int) -> None:
         if response.status not in statuses:
             raise status_error(response, self.client.proxy)
 
