@@ -62,9 +62,10 @@ class Filler:
             self._entry.save(self._contents._replace(spans=self._mirror.spans.done, sealed=sealed))
 
     def _aligned(self, span: Span) -> Span:
-        """A reflink takes only whole blocks, and larger ones make fewer extents."""
-        end = span.end if span.end == self._contents.size else span.end - span.end % MIB
-        return Span(span.start + -span.start % MIB, end)
+        """A reflink takes only whole blocks, and every step costs each waiting job a little."""
+        grain = 4 * MIB if self._contents.size >= 256 * MIB else MIB
+        end = span.end if span.end == self._contents.size else span.end - span.end % grain
+        return Span(span.start + -span.start % grain, end)
 
     @contextlib.contextmanager
     def _failing_quietly(self) -> Iterator[None]:
