@@ -11,7 +11,7 @@ from tests.support.files import KIB, MIB, read_tree, write_aged, write_tree
 
 TREE = {"big": 6 * MIB, "a/middle": 600 * KIB, "a/b/small": 3 * KIB, "a/empty": 0}
 SIZE = sum(TREE.values())
-CROWD = {f"d{n % 7}/f{n}": 100 + n for n in range(400)}
+CROWD = {f"d{n % 7}/f{n}": 100 + n for n in range(500)}
 
 
 def furnish(root, files=TREE):
@@ -96,7 +96,7 @@ async def test_one_file_goes_by_delta_under_another_name_or_through_a_link(mover
 async def test_many_requests_share_a_run_and_each_has_its_own_result(spy, workdir):
     spied = spy()
     mover = spied.mover
-    sent = mover.place.write_tree({f"f{n}": 50 + n for n in range(300)})
+    sent = mover.place.write_tree({f"f{n}": 50 + n for n in range(500)})
     names = [*sent, "missing"]
     *good, bad = await mover.results(
         *(Download(mover.place.url(name), workdir / name) for name in names), keep_going=True
@@ -109,6 +109,18 @@ async def test_many_requests_share_a_run_and_each_has_its_own_result(spy, workdi
     assert all(result.ok and result.moved for result in results)
     assert mover.place.read_tree("up") == sent
     assert len(spied.runs()) == 2
+
+
+async def test_a_few_requests_may_mix_new_files_old_files_and_directories(mover, workdir):
+    sent = mover.place.write_tree({f"f{n}": 10 for n in range(10)} | {"old": MIB, "tree/f": 10})
+    write_aged(workdir / "old", sent["old"])
+    events = []
+    requests = (Download(mover.place.url(name), workdir / name) for name in os.listdir(mover.place.path))
+    results = await mover.results(*requests, on_event=events.append)
+    assert {(result.error, result.files) for result in results} == {(None, 1)}
+    assert read_tree(workdir) == sent
+    assert sum(result.moved for result in results) < 64 * KIB
+    assert events[-1] == Progress(MIB + 110, MIB + 110, 12, 12, ())
 
 
 async def test_large_or_few_fresh_files_go_by_sftp(spy, workdir):

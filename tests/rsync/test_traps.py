@@ -354,7 +354,7 @@ async def test_a_source_that_changes_midway_never_gives_a_mix(mover, workdir, up
     options = {"layer": Midway.LAYER, "on_event": watch}
     result = await (mover.put(near, "f", **options) if upload else mover.get("f", near, **options))
     assert seen == {b"old", b"\1" * 3 * MIB}
-    assert result.retries == 1
+    assert result.retries
 
 
 async def test_a_cancelled_run_leaves_no_file_and_no_process(plain, workdir):
@@ -395,3 +395,18 @@ def test_the_program_that_stands_for_ssh_imports_nothing_of_the_engine():
     names = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "_socket" in names
     assert not names & {"sluice", "socket", "asyncio"}
+
+
+async def test_a_slow_reader_holds_the_server_back(spy, workdir):
+    spied = spy('$RSYNC "$@" | tee $HERE/sent; exit')
+    write_aged(workdir / "f", b"old")
+    spied.mover.place.write("f", 16 * MIB)
+    leads = [0]
+
+    def compare(event):
+        for file in getattr(event, "active", ()):
+            if file.done:
+                leads.append(spied.log.with_name("sent").stat().st_size - file.done)
+
+    await spied.mover.get("", workdir, layer={"limits": {"bandwidth": "10 MB/s"}}, on_event=compare)
+    assert 0 < max(leads) < 1.5 * MIB

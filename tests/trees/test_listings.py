@@ -106,7 +106,7 @@ async def test_dav_files_move_while_the_listing_goes_on(home, workdir):
 
 @pytest.mark.parametrize("mover", ["sftp", "rsyncssh", "file"], indirect=True)
 async def test_files_move_while_the_listing_goes_on(mover, workdir, monkeypatch):
-    sent = mover.place.write_tree({f"f{number}": 100 for number in range(250)} | {"slow/f": 1})
+    sent = mover.place.write_tree({f"f{number}": 100 for number in range(500)} | {"slow/f": 1})
     transport = load_transport(mover.place.base.partition(":")[0])
     real = transport.list
 

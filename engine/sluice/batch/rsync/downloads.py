@@ -21,6 +21,7 @@ from sluice.storage.stage import sweep_stages
 from sluice.tasks import in_thread
 
 _UNKNOWN = Stat("file")
+_MOSTLY_FILES = 8  # among so many requests; a directory costs more to try than to ask about
 
 
 class Downloads(Planner):
@@ -42,6 +43,8 @@ class Downloads(Planner):
 
     async def look(self, ends: Ends, parcels: list[Parcel]) -> None:
         job = Job(self.coordinator, ends.far, parcels[0].errand.result)
+        if len(parcels) >= _MOSTLY_FILES and self.suits_sftp(len(parcels)):
+            parcels = [parcel for parcel in parcels if not self._starts_unseen(parcel)]
         names = [parcel.name for parcel in parcels if parcel.name not in ("", ".", "..", "~")]
         found = await self.server.look(job, ends.far, names) if names else {}
         for parcel in parcels:
@@ -50,6 +53,23 @@ class Downloads(Planner):
                 self._take(parcel, stat)
             else:
                 self.step([parcel], self.listing(functools.partial(self._examine, parcel, stat)), urgent=True)
+
+    def _starts_unseen(self, parcel: Parcel) -> bool:
+        """A file that is not here yet would go by SFTP whatever its size, so there is no need to ask."""
+        if parcel.path.endswith("/") or _lstat(parcel.path):
+            return False
+        self.step([parcel], functools.partial(self._fetch_unseen, parcel))
+        return True
+
+    async def _fetch_unseen(self, parcel: Parcel) -> None:
+        stat = await self.files.move(parcel.errand, parcel.far, parcel.near, None)
+        if stat.kind == "directory":
+            self.files.announce(None)
+            await self.listing(functools.partial(self._examine, parcel, None))()
+        else:
+            parcel.learn(stat)
+            self.arrived(parcel)
+            self.release(parcel)
 
     async def _examine(self, parcel: Parcel, stat: Stat | None) -> None:
         errand = parcel.errand

@@ -14,8 +14,8 @@ from sluice.transports import MIB
 from sluice.transports.contract import SMALL_FILE
 from sluice.urls import Origin, Url
 
-# A run takes about eight round trips and 30 ms of CPU to start, which SFTP spends on this many small files.
-FEWEST_FRESH = 200
+_START_SECONDS, _START_ROUND_TRIPS = 0.06, 6  # of a run
+_SFTP_SECONDS_A_FILE = 0.0003
 _FILE_COST = 8 * 1024  # a file, apart from its bytes, weighs as much as this many
 _LEAST_SHARE, _FULL_SHARE = 16 * MIB, 48 * MIB
 _START_COST = 200 * MIB  # for each second of round trip: what a run moves while another one connects
@@ -63,6 +63,11 @@ class Ends(NamedTuple):
     far: Url
     basis: Url | None = None
     alias: str | None = None  # the local name of a file that has another on the server; it goes alone
+
+
+def worth_a_run(files: int, round_trip: float) -> bool:
+    """Whether SFTP would take longer over so many small files than rsync takes to start."""
+    return files * _SFTP_SECONDS_A_FILE >= _START_SECONDS + _START_ROUND_TRIPS * round_trip
 
 
 def place(parcel: Parcel, depth: int, basis: str | None = None) -> Ends:

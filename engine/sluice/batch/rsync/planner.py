@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
-from sluice.batch.rsync.piles import FEWEST_FRESH, Ends, Parcel, Pile, Way, place
+from sluice.batch.rsync.piles import Ends, Parcel, Pile, Way, place, worth_a_run
 from sluice.batch.rsync.server import Server, may_be_a_link
 from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.steps import Steps
@@ -32,6 +32,7 @@ class Planner:
         self.steps = steps
         self.files = files
         self.server = server
+        self._tuner = coordinator.host(server.origin).tuner
         self._piles: dict[tuple[Ends, Way], Pile] = {}
         self._listing = self._looking = 0  # steps that may yet add to the piles
 
@@ -60,8 +61,8 @@ class Planner:
         return Parcel(errand, far, near, stat)
 
     def release(self, parcel: Parcel) -> None:
+        parcel.errand.pending -= not parcel.done
         parcel.done = True
-        parcel.errand.pending -= 1
         parcel.errand.result.ended = time.time()
 
     def finish(self, parcel: Parcel, outcome: tuple[str, ...] | TransferError) -> None:
@@ -85,6 +86,10 @@ class Planner:
             pile = self._piles[ends, way] = Pile(way, timer)
         if pile.add(parcel):
             self._dispatch(ends, way, _RUNS_A_PILE)
+
+    def suits_sftp(self, files: int) -> bool:
+        """For so many files that the other side lacks."""
+        return self.server.sftp and not worth_a_run(files, self._tuner.round_trip)
 
     def listing(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
         """Wrap a step that finds files. Piles wait for all such steps."""
@@ -113,12 +118,11 @@ class Planner:
         if way is Way.LOOK:
             self._looking += 1
             self.step(pile.parcels, functools.partial(self._look, ends, pile.parcels), urgent=True)
-        elif way is Way.FRESH and len(pile.parcels) < FEWEST_FRESH and self.server.sftp:
+        elif way is Way.FRESH and self.suits_sftp(len(pile.parcels)):
             for parcel in pile.parcels:
                 self._by_sftp(parcel)
         else:
-            tuner = self.coordinator.host(self.server.origin).tuner
-            for share in pile.shares(runs or tuner.bulk, tuner.round_trip):
+            for share in pile.shares(runs or self._tuner.bulk, self._tuner.round_trip):
                 self.step(share, functools.partial(self._ship, ends, way, share))
 
     def step(

@@ -32,7 +32,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         self._meter = meter
         self._received: deque[bytes] = deque()
         self._held = 0
-        self._at_end = False
+        self._at_end = self._resuming = False
         self._arrived, self._writable, self._closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._writable.set()
 
@@ -54,7 +54,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         link = self._link
         window = link.route.settings.ssh.window or _WINDOW
         if link.pacer:  # a larger one would fill in bursts that show on the wire
-            return min(window, max(int(link.pacer.rate * max(3 * link.round_trip, 0.02)), _LEAST_WINDOW))
+            return min(window, max(int(link.pacer.rate * max(3 * link.round_trip, 0.04)), _LEAST_WINDOW))
         return window
 
     @property
@@ -72,7 +72,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         self._received.append(data)
         self._held += len(data)
         self._arrived.set()
-        if self._held >= self._step:
+        if self._held >= self._step and not self._resuming:
             self._channel.pause_reading()
 
     def eof_received(self) -> bool:
@@ -107,8 +107,16 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         await self._count(data)
         self._held -= len(data)
         if self._held < self._step:
-            self._channel.resume_reading()
+            self._take_all_that_waits()
         return data
+
+    def _take_all_that_waits(self) -> None:
+        """asyncssh renews the whole window as soon as it hands over a packet, whatever it still holds."""
+        self._resuming = True
+        self._channel.resume_reading()
+        self._resuming = False
+        if self._held >= self._step:
+            self._channel.pause_reading()
 
     async def pass_inward(self, outlet: socket.socket, check: Callable[[], None]) -> None:
         """If rsync has ended, the rest is dropped, so that the far side's last words still arrive."""
