@@ -56,6 +56,7 @@ class Options:
     user_ssh_config: bool = True  # read ~/.ssh/config, and try the agent and the user's usual keys
     download_record: str | None = None  # a file where rsyncssh downloads leave notes for later uploads
     shared_account: bool = False  # different people run under this account: no cache, no nodelocal
+    dedicated_process: bool = False  # nothing else here uses aiohttp or asyncssh, so they may load lean
     stop_signals: tuple[int, ...] = ()  # on these, stop and report unfinished requests as interrupted
 
 

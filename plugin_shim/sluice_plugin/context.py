@@ -48,6 +48,7 @@ class Context:
             user_ssh_config=False,
             download_record=self.sandbox.path(DOWNLOAD_RECORD),
             shared_account=self.job.shares_account,
+            dedicated_process=True,
             stop_signals=STOP_SIGNALS,
         )
 

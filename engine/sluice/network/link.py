@@ -75,15 +75,14 @@ class Link:
         self.route = route
         self.pacer = pacer
         self.round_trip = 0.0
-        self.pulse = (
-            0  # transports raise it at every sign of progress; a stream whose pulse stops has stalled
-        )
+        self.pulse = 0  # transports raise it at every sign of progress
         self.waiting = 0  # calls that are held by a limit, which is no stall
         self.grace = 0.0  # extra seconds of silence; the worker clears it when the stream falls idle
         self._names = names
         self._on_connected: Connected | None = on_connected
         self._began = time.monotonic()
         self._sockets: list[socket.socket] = []
+        self._dialled: dict[tuple[Any, ...], socket.socket] = {}
         self._acknowledged = 0
 
     @property
@@ -124,14 +123,35 @@ class Link:
             announce, self._on_connected = self._on_connected, None
             announce(self.round_trip, time.monotonic() - self._began)
 
+    async def dial_ahead(self, port: int) -> None:
+        """Let the kernel shake hands with the origin while we are busy. `connect` then finds the socket."""
+        candidate = (await self._names.look_up(self._address_of(self.route.origin.host), port))[0]
+        with contextlib.suppress(OSError):  # `connect` will meet the same failure, and report it
+            sock = self._dialled[candidate[4]] = self._make_socket(candidate)
+            sock.setblocking(False)
+            sock.connect_ex(candidate[4])
+        await asyncio.sleep(0)  # other streams dial too
+
+    def hang_up_unused(self) -> None:
+        while self._dialled:
+            self._dialled.popitem()[1].close()
+
+    def _address_of(self, host: str) -> str:
+        interface, addresses = self.route.interface, self.route.settings.network.addresses
+        if interface and host == self.route.origin.host:
+            return addresses.get(interface.name) or addresses.get(interface.device) or host
+        return host
+
+    def acknowledge_at_once(self) -> None:
+        """A server that holds a small packet until its last is acknowledged would wait 40 ms for that."""
+        for sock in self._sockets:
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
     async def connect(self, host: str, port: int) -> socket.socket:
         import aiohappyeyeballs
 
-        interface = self.route.interface
-        address = host
-        if interface and host == self.route.origin.host:
-            addresses = self.route.settings.network.addresses
-            address = addresses.get(interface.name) or addresses.get(interface.device) or host
+        interface, address = self.route.interface, self._address_of(host)
         candidates = await self._names.look_up(address, port)
         try:
             sock = await aiohappyeyeballs.start_connection(
@@ -157,6 +177,8 @@ class Link:
 
     def _make_socket(self, candidate: AddressInfo) -> socket.socket:
         family, kind, protocol, _, peer = candidate
+        if peer in self._dialled:
+            return self._dialled.pop(peer)
         sock = socket.socket(family, kind, protocol)
         try:
             if self.route.interface:

@@ -42,7 +42,10 @@ class SshConnection:
         if not self._connecting:
             self._connecting = asyncio.create_task(self._connect())
             self._connecting.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(self._connecting)
+        connection = await asyncio.shield(self._connecting)
+        # Once the caller has asked for its channel: sshd does not set TCP_NODELAY until a session runs.
+        asyncio.get_running_loop().call_soon(self.link.acknowledge_at_once)
+        return connection
 
     def close(self) -> None:
         """Without a goodbye, which a dead link would never answer."""

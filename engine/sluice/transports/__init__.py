@@ -1,9 +1,6 @@
 """The ways to move bytes. A scheme is added here."""
 
-import importlib
 from typing import NamedTuple
-
-from sluice.transports.contract import Transport
 
 MIB = 1024 * 1024
 
@@ -48,9 +45,3 @@ TRAITS = {
     "rsyncssh": _SFTP._replace(implementation="rsync.transport:RsyncTransport"),
     "file": Traits("local:LocalTransport", depth=16, sees_bytes=False),
 }
-
-
-def load_transport(scheme: str) -> type[Transport]:
-    module, _, name = TRAITS[scheme].implementation.partition(":")
-    transport: type[Transport] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    return transport

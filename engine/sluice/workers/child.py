@@ -16,7 +16,7 @@ from sluice.errors import TransferError, unexpected
 from sluice.network.link import Route
 from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece
-from sluice.transports import load_transport
+from sluice.transports.loading import load_transport
 from sluice.workers.channel import Channel
 from sluice.workers.worker import TICK, LocalWorker
 
@@ -86,7 +86,7 @@ def main(arguments: Sequence[str]) -> None:
         signal.signal(number, signal.SIG_IGN)
     gc.disable()
     for scheme in arguments[2:]:
-        load_transport(scheme)
+        load_transport(scheme, dedicated_process=True)
     gc.freeze()
     gc.enable()
     uvloop.run(_serve(Disk(int(arguments[0]), int(arguments[1]))))

@@ -9,8 +9,8 @@ from sluice.network.link import Connected, Link, Names, Route
 from sluice.network.throttle import Bucket, Pacer
 from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece, Writer
-from sluice.transports import load_transport
 from sluice.transports.contract import Transport
+from sluice.transports.loading import open_transport
 
 TICK = 0.05
 LONGEST_TICK = 1.0  # after a longer one, we were suspended or held by the disk: no server is to blame
@@ -61,6 +61,12 @@ class _Stream:
         self.failure: TransferError | None = None
         self.pulse = 0
         self.silence = 0.0
+        self._opening = asyncio.Lock()
+
+    async def open(self) -> Transport:
+        async with self._opening:
+            self.transport = self.transport or await open_transport(self.link)
+        return self.transport
 
 
 class LocalWorker:
@@ -91,7 +97,6 @@ class LocalWorker:
         state = self._streams.get(stream)
         if not state:
             raise TransferError(Kind.CONTACT, "the connection was closed", passing=True)
-        state.transport = state.transport or load_transport(state.link.route.origin.scheme)(state.link)
         piece = args[0] if args and isinstance(args[0], Piece) else None
         if piece:
             piece.open(self._disk)
@@ -101,7 +106,7 @@ class LocalWorker:
                 state.calls.add(interrupt)
                 if piece:
                     self._pieces[piece] = interrupt
-                return await getattr(state.transport, method)(*args)
+                return await getattr(state.transport or await state.open(), method)(*args)
         except TimeoutError:
             if state.failure:
                 raise state.failure.reworded(state.failure.message) from None
@@ -141,6 +146,7 @@ class LocalWorker:
     async def _close(self, state: _Stream) -> None:
         while state.calls:
             await asyncio.sleep(0.001)
+        state.link.hang_up_unused()
         if state.transport:
             await state.transport.close()
 

@@ -130,7 +130,7 @@ class FileBody:
     async def send(self, connection: Connection, head: bytes) -> None:
         reader, link = self._reader, self._link
         reader.rewind()
-        while reader.unread or head:
+        while (reader.unread or head) and connection.is_connected():
             size = min(reader.unread, link.quantum, _SEND_BYTES)
             await link.pace(size)
             await connection.drain()

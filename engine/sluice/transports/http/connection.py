@@ -204,15 +204,13 @@ class Connection(ResponseHandler):
                 self._loop.call_later(_CONTINUE_PATIENCE, go_on.set)
                 await go_on.wait()
             await body.send(self, head)
-        except ConnectionError:
-            pass  # the reading side sees it too, and may first find an answer that says why
         except Exception as error:
             self.set_exception(error)
 
     def write(self, data: bytes) -> None:
-        if not self.transport or self.transport.is_closing():
-            raise ConnectionResetError
-        self.transport.write(data)
+        """A lost connection is for the reading side to report, since an answer or an alert may say why."""
+        if self.transport and not self.transport.is_closing():
+            self.transport.write(data)
 
     async def drain(self) -> None:
         await self._writable.wait()
