@@ -30,7 +30,7 @@ class Flags:
     streams: str | None
     identity: str | None
 
-    def load(self) -> Settings:
+    def load(self, *more: Named) -> Settings:
         given = {
             "limits": {"bandwidth": self.bandwidth, "streams_per_host": self.streams},
             "network": {"interfaces": ",".join(self.interfaces) if self.interfaces else None},
@@ -41,7 +41,7 @@ class Flags:
             for section, keys in given.items()
         }
         last = [Named("the command line", tables)] if any(tables.values()) else []
-        return load_settings(*user_files(), *self.files, *last)
+        return load_settings(*user_files(), *self.files, *last, *more)
 
 
 def settings_flags(command: Callable[..., None]) -> Callable[..., None]:

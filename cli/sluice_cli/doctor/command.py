@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from sluice import TransferError
+from sluice.config import Named
 from sluice.errors import one_line
 from sluice_cli.doctor.condor import check_condor
 from sluice_cli.doctor.credentials import check_keys, check_tokens
@@ -19,6 +20,8 @@ from sluice_cli.settings import Flags, settings_flags
 from sluice_cli.status import Status
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "problem": "red"}
+
+_ONE_TRY = Named("sluice doctor", {"retry": {"attempts": 1}})
 
 
 @click.command()
@@ -57,7 +60,7 @@ def _checks(flags: Flags, url: str | None) -> Iterator[tuple[str, Iterable[Verdi
     yield "keys", check_keys(settings)
     yield "tokens", check_tokens(settings)
     if remote:
-        yield "server", check_server(settings, remote)
+        yield "server", check_server(flags.load(_ONE_TRY), remote)
 
 
 def _lines(topic: str, verdict: Verdict) -> str:
