@@ -201,7 +201,7 @@ def _misses() -> Iterator[Scenario]:
     cheap = (within(1.2, "no-cache"),)
     yield Scenario("miss-large", "http", "nic1", LARGE, rows, cheap)
     yield Scenario("miss-large-direct", "http", "direct", Dataset(GiB), rows)
-    for size, files in ((16, 4000), (64, 2000), (128, 1000), (1024, 200)):
+    for size, files in ((64, 2000), (128, 1000), (1024, 200)):
         data = Dataset(files * size * KiB, files, tree=True)
         yield Scenario(f"miss-tree-{size}k", "davs", "nic1", data, rows, cheap)
 

@@ -208,7 +208,7 @@ def test_a_kill_before_any_one_change_leaves_the_cache_usable(machine, place):
 
 def test_kills_at_random_moments_leave_the_cache_usable(machine, nginx):
     place, draw = nginx.place("dav"), random.Random(1)
-    place.write_tree({f"tree/{n}": draw.choice([70 * KIB, MIB, 9 * MIB]) for n in range(12)})
+    place.write_tree({f"tree/{n}": draw.choice([140 * KIB, MIB, 9 * MIB]) for n in range(12)})
     for _ in range(4):
         victims = [machine.job().slowed_to("10 MB/s").begin(place.url("tree")) for _ in range(2)]
         wait_until(lambda jobs=victims: all((job.sandbox / "tree").exists() for job in jobs))

@@ -16,7 +16,7 @@ def pinning(job, data):
 @pytest.mark.parametrize("scheme", ["http", "davs", "sftp", "rsyncssh"])
 def test_a_second_job_moves_no_bytes(machine, nginx, sshd, scheme):
     place = (sshd if scheme in ("sftp", "rsyncssh") else nginx).place(scheme)
-    files = place.write_tree({"least": 64 * KIB, "medium": MIB + 1, "large": 21 * MIB + 7})
+    files = place.write_tree({"least": 128 * KIB, "medium": MIB + 1, "large": 21 * MIB + 7})
     total = sum(map(len, files.values()))
 
     miss, hit = (machine.job().fetch(*map(place.url, files)) for _ in range(2))
@@ -27,9 +27,9 @@ def test_a_second_job_moves_no_bytes(machine, nginx, sshd, scheme):
 
 
 @pytest.mark.parametrize("scheme", ["dav", "sftp", "rsyncssh"])
-def test_the_files_of_a_tree_are_cached_from_64_kib_up(machine, nginx, sshd, scheme):
+def test_the_files_of_a_tree_are_cached_from_128_kib_up(machine, nginx, sshd, scheme):
     place = (nginx if scheme == "dav" else sshd).place(scheme)
-    place.write_tree({"tree/a/large": 5 * MIB, "tree/least": 64 * KIB, "tree/small": 64 * KIB - 1})
+    place.write_tree({"tree/a/large": 5 * MIB, "tree/least": 128 * KIB, "tree/small": 128 * KIB - 1})
 
     _, second = (machine.job().fetch(place.url("tree")) for _ in range(2))
 
@@ -42,7 +42,7 @@ def test_a_miss_makes_no_more_requests_than_a_plain_download(machine, nginx):
     for cap in (None, 256 * MIB):
         machine.configure(cap)
         place = nginx.place()
-        machine.job().fetch(*map(place.url, place.write_tree({"small": KIB, "medium": MIB})))
+        machine.job().fetch(*map(place.url, place.write_tree({"small": KIB, "medium": 200 * KIB})))
         counts.append(len(nginx.requests(place)))
 
     assert counts[0] == counts[1]
@@ -87,7 +87,7 @@ def test_a_file_that_became_a_directory_is_fetched_as_one(machine, sshd):
 
 
 def test_a_file_that_is_too_young_to_prove_is_not_cached(machine, place):
-    write_aged(place.path / "data", 100 * KIB, age=-30)
+    write_aged(place.path / "data", 200 * KIB, age=-30)
 
     machine.job().fetch(place.url("data"))
 
@@ -203,7 +203,7 @@ def test_an_upload_that_cannot_be_read_back_succeeds_with_a_note(machine, start_
 @pytest.mark.parametrize("scheme", ["rsyncssh", "nraorsync"])
 def test_files_that_rsync_would_carry_in_bulk_go_through_the_cache(machine, sshd, scheme):
     place = sshd.place("rsyncssh")
-    place.write_tree({f"tree/{n}": 64 * KIB if n % 2 else 100 for n in range(420)})
+    place.write_tree({f"tree/{n}": 128 * KIB if n % 2 else 100 for n in range(420)})
     url = place.url("tree") if scheme == "rsyncssh" else f"nraorsync://{place.path}/tree"
     first, second = machine.job(), machine.job()
 

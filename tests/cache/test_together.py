@@ -27,7 +27,7 @@ def following(machine, url):
 
 
 def test_jobs_that_start_together_cause_one_download(machine, place):
-    files = place.write_tree({"data": SIZE, "medium": MIB, "least": 64 * KIB, "small": 10})
+    files = place.write_tree({"data": SIZE, "medium": MIB, "least": 128 * KIB, "small": 10})
 
     jobs = [machine.job().slowed_to("30 MB/s").begin(*map(place.url, files)) for _ in range(4)]
 
@@ -39,7 +39,7 @@ def test_jobs_that_start_together_cause_one_download(machine, place):
 
 def test_jobs_that_start_together_fetch_each_file_of_a_tree_once(machine, sshd):
     place = sshd.place()
-    files = place.write_tree({f"tree/{n % 7}/{n}": 64 * KIB + n for n in range(400)})
+    files = place.write_tree({f"tree/{n % 7}/{n}": 128 * KIB + n for n in range(400)})
 
     jobs = [machine.job().begin(place.url("tree")) for _ in range(3)]
 

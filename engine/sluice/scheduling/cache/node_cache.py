@@ -16,7 +16,7 @@ from sluice.storage.node_directory import private_directory
 from sluice.tasks import in_thread
 from sluice.urls import SSH_SCHEMES, Url
 
-SMALLEST = 64 * 1024  # below this, proving that a file is unchanged costs about as much as fetching it
+SMALLEST = 128 * 1024  # below this, an entry and its proof cost about as much as fetching the file
 LOOK_SECONDS = 0.03
 _MOST_LOOKS_A_SECOND = 2000
 _SAME_FILES = {"dav": "http", "davs": "https", "rsyncssh": "sftp"}
