@@ -141,6 +141,21 @@ async def test_a_directory_that_exists_is_no_failure(http, here, scheme, status)
     assert holds(place.path, files)
 
 
+@pytest.mark.parametrize("status", [500, 503])
+async def test_a_passing_failure_to_make_the_parent_is_tried_again(http, here, status):
+    place = http.place()
+    files = write_tree(here, {"new/f": 10})
+    once = first()
+
+    async def script(exchange):
+        if exchange.method == "MKCOL" and once():
+            exchange.reply = Reply(status)
+
+    http.script = script
+    succeeded([await upload(http, place, here, "new/f")])
+    assert holds(place.path, files)
+
+
 @pytest.mark.parametrize("size", [0, 1, 9 * MIB])
 async def test_a_put_always_states_its_length(http, here, size):
     """xrootd 2058"""

@@ -105,10 +105,13 @@ class HttpTransport(Transport):
         response = await self._put(url, headers, body)
         if response.status == 417:
             response = await self._put(url, {}, body)
-        if response.status in _MAYBE_NO_PARENT and await self._makes_parent(url):
+        hitch = None
+        if response.status in _MAYBE_NO_PARENT and not (hitch := await self._make_parent(url)):
             response = await self._put(url, headers, body)
         if response.status in _MAYBE_OBSTRUCTED:
             await self._check_the_way(url)
+        if hitch and hitch.passing and response.status < 500:  # the PUT's own status would be final
+            raise hitch
         self.require(response, 200, 201, 202, 204)
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
@@ -118,11 +121,12 @@ class HttpTransport(Transport):
     async def _put(self, url: Url, headers: dict[str, str], body: FileBody) -> Response:
         return await self.command("PUT", url, {"Content-Type": "application/octet-stream"} | headers, body)
 
-    async def _makes_parent(self, url: Url) -> bool:
-        with contextlib.suppress(TransferError):
+    async def _make_parent(self, url: Url) -> TransferError | None:
+        try:
             await self.make_directory(url.parent)
-            return True
-        return False
+        except TransferError as error:
+            return error
+        return None
 
     async def _check_the_way(self, url: Url) -> None:
         """A directory where a file should be, or the reverse, gets only a vague or passing status."""
