@@ -153,6 +153,24 @@ async def test_where_rsync_is_missing_files_go_by_sftp(request, sshd, workdir, m
     assert {result.notes for result in results} == {(f"{end} has no rsync, so whole files go by SFTP",)}
 
 
+async def test_a_server_that_allows_only_sftp_gets_whole_files(start_sshd, workdir):
+    mover = mover_on(start_sshd(config="ForceCommand internal-sftp"))
+    sent = stale_pair(mover, workdir, {"a/f": 100})
+    result = await mover.result(Download(mover.place.url(), workdir))
+    assert (read_tree(workdir), result.notes) == (
+        sent,
+        ("the server has no rsync, so whole files go by SFTP",),
+    )
+
+
+async def test_a_server_that_allows_one_channel_a_connection_will_do(start_sshd, workdir):
+    mover = mover_on(start_sshd(config="MaxSessions 1"))
+    sent = stale_pair(mover, workdir, {"a/f": MIB})
+    await mover.get("", workdir)
+    await mover.put(workdir, "up")
+    assert read_tree(workdir) == mover.place.read_tree("up") == sent
+
+
 async def test_rsync_3_1_will_do_at_this_end(plain, workdir, monkeypatch):
     monkeypatch.setenv("PATH", f"{need_old_rsync().parent}:{os.environ['PATH']}")
     sent = stale_pair(plain, workdir, {"a/f": MIB, "#": 10})

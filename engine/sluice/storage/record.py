@@ -45,7 +45,9 @@ class Recorder:
     def add(self, source: Url, far: Stat, path: str) -> None:
         """`far` is what the source said of itself before it was read."""
         with contextlib.suppress(OSError):
-            near = self._newest = os.lstat(path)
+            near = os.lstat(path)
+            if not self._newest or near.st_ctime_ns > self._newest.st_ctime_ns:
+                self._newest = near
             mtime = (far.mtime_ns or 0) // 10**9
             proven = not far.settles_in and (near.st_size, near.st_mtime_ns // 10**9) == (far.size, mtime)
             key = source.origin, source.path.rpartition("/")[0] or "/", path.rpartition("/")[0] or "/"
