@@ -174,7 +174,10 @@ class Host:
         streams.trim(now, min(allowed, self.tuner.total))
         self._even_out()
         moving = sum(lease.piece.position - lease.piece.start for lease in streams.leases if lease.piece)
-        self.tuner.observe(now, self._work + moving, streams.wanting, self._coordinator.workers.saturated)
+        worth_it = self._coordinator.tally.seconds_left > self.tuner.payback_seconds
+        self.tuner.observe(
+            now, self._work + moving, streams.wanting and worth_it, self._coordinator.workers.saturated
+        )
         streams.dispatch()
 
     def _even_out(self) -> None:

@@ -143,7 +143,8 @@ class Pieces(Generic[P]):
         if relief := self._plan_relief(free.stream.rate or self._free_rate):
             piece, lease = [*self._leases.items()][relief.slow]
             self._moved_at_last_split = self._spans.moved
-            if not relief.keep:
+            # An HTTP response can be cut short only by dropping its connection.
+            if not relief.keep or self._job.host.traits.depth == 1:
                 self._job.host.streams.retire(lease.stream)
             await lease.stream.worker.shorten(piece, max(piece.position, piece.reserved) + relief.keep)
 

@@ -73,6 +73,7 @@ class Streams:
         self._shared = traits.depth > 1
         self._capacity = 2 * LARGEST_LIGHT
         self._free: dict[Stream, None] = {}  # those that may have room
+        self._usual_size = 0  # of recent first pieces, which stands in for a size that is not known
         self._bulk_running = 0
         self._bulk: list[_BulkWaiter] = []
         self._light: deque[tuple[int, asyncio.Future[Lease]]] = deque()
@@ -92,7 +93,9 @@ class Streams:
     async def light(self, size: int | None = None, urgent: bool = False) -> Lease:
         load = self._capacity
         if self._shared:
-            load = min(max(size or 0, load // self._traits.depth), LARGEST_LIGHT)
+            load = min(
+                max(self._usual_size if size is None else size, load // self._traits.depth), LARGEST_LIGHT
+            )
         if not (self._light or self._bulk or self._is_held()) and (stream := self._stream_for_light(load)):
             return self._lease(stream, load)
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
@@ -119,6 +122,8 @@ class Streams:
         self.leases.remove(lease)
         if lease.load:
             stream.load -= lease.load
+            if lease.piece:
+                self._usual_size += (lease.piece.position - lease.piece.start - self._usual_size) // 8
         else:
             stream.has_bulk = False
             self._bulk_running -= 1
@@ -210,7 +215,13 @@ class Streams:
         for stream in self._free:
             if stream.load + load <= self._capacity and (not best or _is_better(stream, best)):
                 best = stream
-        return best or (self._open() if len(self._free) < self._tuner.light else None)
+        if best and (best.connected or not any(stream.connected for stream in self._free)):
+            return best
+        # Streams that are up may clear the queue before a new one has shaken hands, so it gets none yet.
+        coming = sum(not stream.connected for stream in self._free) * self._capacity
+        if coming < max(len(self._light), 1) * load and len(self._free) < self._tuner.light and self._open():
+            return self._stream_for_light(load)
+        return None
 
     def _lease(self, stream: Stream, load: int) -> Lease:
         if load:

@@ -46,7 +46,7 @@ class Tally:
                 (progress.bytes_total - progress.bytes_done, progress.bytes_done - done),
             )
             self.seconds_left = max(
-                (left * (now - then) / gain for left, gain in pairs if gain > 0), default=0.0
+                (left * (now - then) / gain for left, gain in pairs if gain > 0), default=self.seconds_left
             )
         if now - self._reported >= _REPORT_SECONDS:
             self._reported = now

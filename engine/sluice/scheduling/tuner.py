@@ -60,6 +60,11 @@ class Tuner:
             self._decide(rate, saturated, now)
 
     @property
+    def payback_seconds(self) -> float:
+        """With less work left than this, new streams would only lengthen the tail."""
+        return 4 * self._interval
+
+    @property
     def _interval(self) -> float:
         return max(0.5, 12 * self.round_trip)
 

@@ -27,12 +27,12 @@ _DAV = Traits("http.dav:DavTransport", links=False, renames=None)
 # sshd drops handshakes past 10 and penalises failed logins, so one stream tries the key first.
 _SFTP = Traits(
     "sftp.transport:SftpTransport",
-    depth=128,
+    depth=256,
     handshakes=8,
     first_streams=1,
     stream_memory=3 * MIB,
     window=2 * MIB,
-    top_rate=4e8,
+    top_rate=3.5e8,
     puts_pieces=True,
 )
 

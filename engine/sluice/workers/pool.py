@@ -15,6 +15,7 @@ _FIRST_PROCESS_MEMORY, _WORKER_MEMORY = 64 * MB, 36 * MB
 _LEAST_STREAM_MEMORY = 24 * MB
 _BUSY = 0.75  # of a CPU
 _SAMPLE_SECONDS = 0.1
+_BUSY_SAMPLES = 3  # in a row, which a burst of handshakes is not
 _WORTH_A_PROCESS = 1.0  # seconds of work left; a worker takes a third of that to start
 _MOST_DEATHS = 20
 _CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
@@ -105,7 +106,11 @@ class WorkerPool:
             return
         wanted = self._most - len(living)
         if not self._fixed:
-            helps = self._busy_samples and seconds_left > _WORTH_A_PROCESS and len(living) == len(self.usable)
+            helps = (
+                self._busy_samples >= _BUSY_SAMPLES
+                and seconds_left > _WORTH_A_PROCESS
+                and len(living) == len(self.usable)
+            )
             wanted = min(wanted, len(living)) if helps else 0
         for _ in range(wanted):
             from sluice.workers.remote import RemoteWorker

@@ -1,6 +1,7 @@
 """Reading and writing one open file, with a window of requests in flight."""
 
 import struct
+import time
 from collections import deque
 
 from sluice.errors import Kind, TransferError
@@ -11,15 +12,11 @@ from sluice.transports.sftp import wire
 from sluice.transports.sftp.session import Pending, Session, status_of
 from sluice.transports.sftp.wire import Reply
 
+_Read = tuple[int, float, Pending]  # its size, and when it was sent
+
 _SPAN = struct.Struct(">QI")
 _FRAMING = 130  # the SFTP, ssh and TCP headers around a block, which show under a low limit
-_SMALLEST_WINDOW, _LARGEST_WINDOW = 2 * MIB, 16 * MIB
-_WINDOW_RATE = 150e6  # bytes a second that the window should carry, if TCP's own buffers do
-
-
-def window(link: Link) -> int:
-    automatic = min(max(int(link.round_trip * _WINDOW_RATE), _SMALLEST_WINDOW), _LARGEST_WINDOW)
-    return link.route.settings.ssh.window or automatic
+_WRITE_WINDOW = 4 * MIB  # OpenSSH's own window is smaller, and is what really holds an upload back
 
 
 class Reads:
@@ -31,7 +28,7 @@ class Reads:
         self._handle = handle
         self._writer = writer
         self._asked = writer.position
-        self._flight: deque[tuple[int, Pending]] = deque()
+        self._flight: deque[_Read] = deque()
 
     def ask(self) -> None:
         size = self._next_size()
@@ -41,30 +38,31 @@ class Reads:
     def _next_size(self) -> int:
         return min(self._session.read_size, self._link.quantum, self._writer.end - self._asked)
 
-    def _request(self, offset: int, size: int) -> tuple[int, Pending]:
-        return size, self._session.send(wire.READ, self._handle + _SPAN.pack(offset, size))
+    def _request(self, offset: int, size: int) -> _Read:
+        return size, time.monotonic(), self._session.send(wire.READ, self._handle + _SPAN.pack(offset, size))
 
     async def finish(self) -> bool:
         """Returns whether any request had to be sent."""
-        writer, link, flight = self._writer, self._link, self._flight
-        limit, asked_more = window(link), False
-        while writer.remaining:
-            arrived = flight and flight[0][1].done()
-            if (
-                self._asked < writer.end
-                and self._asked - writer.position < limit
-                and not (arrived and link.pacer)
-            ):
-                await link.pace(self._next_size() + _FRAMING)
-                if self._asked < writer.end:
-                    self.ask()
-                asked_more = True
-                continue
-            size, pending = flight.popleft()
-            got = self._write(await pending, size)
-            if got < size and writer.remaining:  # a server may give less than asked, anywhere in the file
-                flight.appendleft(self._request(writer.position, size - got))
-                asked_more = True
+        writer, link, flight, window = self._writer, self._link, self._flight, self._session.window
+        asked_more = False
+        try:
+            while writer.remaining:
+                has_room = window.hold(self, self._asked - writer.position) or not flight
+                arrived = flight and flight[0][2].done()
+                if self._asked < writer.end and has_room and not (arrived and link.pacer):
+                    await link.pace(self._next_size() + _FRAMING)
+                    if self._asked < writer.end:
+                        self.ask()
+                    asked_more = True
+                    continue
+                size, sent, pending = flight.popleft()
+                got = self._write(await pending, size)
+                window.answered(got, time.monotonic() - sent, was_full=not has_room)
+                if got < size and writer.remaining:  # a server may give less than asked, anywhere in the file
+                    flight.appendleft(self._request(writer.position, size - got))
+                    asked_more = True
+        finally:
+            window.hold(self, 0)
         return asked_more
 
     def _write(self, reply: Reply, asked: int) -> int:
@@ -92,7 +90,7 @@ class Writes:
     async def send_all(self) -> None:
         """The last window is left in flight, so that a flush and a close can follow it at once."""
         reader, link, flight = self._reader, self._link, self._flight
-        block, limit = await self._session.write_size(), window(link)
+        block, limit = await self._session.write_size(), link.route.settings.ssh.window or _WRITE_WINDOW
         while reader.unread:
             while flight and (flight[0][1].done() or reader.reserved - reader.position >= limit):
                 await self._confirm()

@@ -9,14 +9,15 @@ from sluice.errors import Kind, TransferError
 from sluice.network.link import Link
 from sluice.network.ssh import SshConnection, lost
 from sluice.transports.sftp import wire
+from sluice.transports.sftp.window import Window
 from sluice.transports.sftp.wire import Fields, Reply, Wire, string
 from sluice.urls import Url
 
 Pending = asyncio.Future[Reply]
 
+_LARGEST_PACKET = 128 * 1024  # each ssh packet has a fixed cost at both ends
 _SAFE_BLOCK = 32768  # every server takes this
 _OPENSSH_BLOCK = 261120
-_CHANNEL_WINDOW = 1 << 30  # we ask for all that arrives, so the requests in flight are the real window
 _STATUSES = {
     wire.NO_SUCH_FILE: (Kind.NOT_FOUND, "the server has no such file or directory; check the path"),
     wire.PERMISSION_DENIED: (Kind.FORBIDDEN, "the server denies permission; check the file's owner and mode"),
@@ -38,8 +39,9 @@ def no_sftp() -> TransferError:
 
 
 class Session:
-    def __init__(self, channel: Wire, extensions: set[bytes]) -> None:
+    def __init__(self, channel: Wire, extensions: set[bytes], window: Window) -> None:
         self.wire = channel
+        self.window = window
         self.send = channel.send
         self.extensions = extensions
         self._limits = self.extended(b"limits@openssh.com")
@@ -49,10 +51,16 @@ class Session:
     @classmethod
     async def open(cls, connection: SshConnection, link: Link) -> "Session":
         ssh = await connection.get()
-        channel = Wire(link)
+        channel, window = Wire(link), Window(link.route.settings.ssh.window, link.round_trip)
         try:
             await ssh.create_session(
-                lambda: channel, subsystem="sftp", encoding=None, window=_CHANNEL_WINDOW, env={}, send_env=[]
+                lambda: channel,
+                subsystem="sftp",
+                encoding=None,
+                window=window.ceiling,
+                max_pktsize=_LARGEST_PACKET,
+                env={},
+                send_env=[],
             )
         except asyncssh.ChannelOpenError as error:
             raise (lost(error.reason) if ssh.is_closed() else no_sftp()) from None
@@ -67,7 +75,7 @@ class Session:
         while fields:
             extensions.add(fields.string())
             fields.string()
-        return cls(channel, extensions)
+        return cls(channel, extensions, window)
 
     def extended(self, name: bytes, body: bytes = b"") -> Pending | None:
         """None if the server does not offer it."""

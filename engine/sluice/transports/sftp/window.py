@@ -1,0 +1,37 @@
+"""How many bytes one connection asks for ahead of their arrival."""
+
+from sluice.transports import MIB
+
+_SMALLEST, _LARGEST = MIB // 2, 8 * MIB
+_TOLERATED_WAIT = 0.01
+
+
+class Window:
+    """It grows while answers come promptly, and shrinks while they queue.
+
+    What TCP cannot carry yet piles up in sshd, which copies its whole buffer each time that grows. With a
+    fixed window large enough for a long link, that cost the server more than the cipher did.
+    """
+
+    def __init__(self, fixed: int | None, round_trip: float) -> None:
+        self.size = fixed or _SMALLEST
+        self.ceiling = 2 * (fixed or _LARGEST)  # for the ssh channel, which is topped up when half is used
+        self._fixed = bool(fixed)
+        self._prompt = 1.6 * round_trip + _TOLERATED_WAIT
+        self._held: dict[object, int] = {}
+        self._in_flight = 0
+
+    def hold(self, file: object, size: int) -> bool:
+        """Note what one file has in flight. Returns whether the connection has room for more."""
+        self._in_flight += size - self._held.pop(file, 0)
+        if size:
+            self._held[file] = size
+        return self._in_flight < self.size
+
+    def answered(self, size: int, seconds: float, was_full: bool) -> None:
+        if self._fixed:
+            return
+        if seconds > self._prompt:
+            self.size = max(self.size - size // 4, _SMALLEST)
+        elif was_full:
+            self.size = min(self.size + size, _LARGEST)
