@@ -7,7 +7,8 @@ import pytest
 
 from sluice import Download, Kind
 from sluice.bounds import MAX_TREE_DEPTH
-from sluice.transports import load_transport
+from sluice.transports.local import LocalTransport
+from sluice.transports.sftp.transport import SftpTransport
 from tests.support.files import read_tree
 from tests.trees.scripted import (
     DATA,
@@ -107,7 +108,7 @@ async def test_dav_files_move_while_the_listing_goes_on(home, workdir):
 @pytest.mark.parametrize("mover", ["sftp", "rsyncssh", "file"], indirect=True)
 async def test_files_move_while_the_listing_goes_on(mover, workdir, monkeypatch):
     sent = mover.place.write_tree({f"f{number}": 100 for number in range(500)} | {"slow/f": 1})
-    transport = load_transport(mover.place.base.partition(":")[0])
+    transport = LocalTransport if mover.place.base.startswith("file") else SftpTransport
     real = transport.list
 
     async def held(self, url):
