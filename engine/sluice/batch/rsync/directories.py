@@ -11,7 +11,7 @@ from sluice.metadata import Stat
 from sluice.scheduling.job import Job
 from sluice.storage.partial import set_attributes
 from sluice.transports.contract import Transport
-from sluice.transports.rsync.command import Run
+from sluice.transports.rsync.contract import Run
 from sluice.urls import Url
 
 # Otherwise rsync would replace a link to a directory with a directory.

@@ -123,7 +123,7 @@ class Planner:
                 self._by_sftp(parcel)
         else:
             for share in pile.shares(runs or self._tuner.bulk, self._tuner.round_trip):
-                self.step(share, functools.partial(self._ship, ends, way, share))
+                self.step(share, functools.partial(self._ship, ends, way, share), urgent=True)
 
     def step(
         self, parcels: list[Parcel], work: Callable[[], Awaitable[object]], urgent: bool = False

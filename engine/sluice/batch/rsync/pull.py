@@ -12,7 +12,7 @@ from sluice.storage.checksums import Digest
 from sluice.storage.stage import stage
 from sluice.tasks import in_thread
 from sluice.transports.contract import SMALL_FILE
-from sluice.transports.rsync.command import Run
+from sluice.transports.rsync.contract import Run
 from sluice.transports.rsync.output import ITEMIZE, handled
 
 _FILES_A_TURN = 128

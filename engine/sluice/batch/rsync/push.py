@@ -9,10 +9,8 @@ from sluice.batch.rsync.piles import Parcel
 from sluice.batch.rsync.shipment import CHECKS, Shipment
 from sluice.errors import TransferError, local_error
 from sluice.metadata import local_stat
-from sluice.transports.rsync.command import Run
+from sluice.transports.rsync.contract import RsyncCalls, Run, is_unchanged
 from sluice.transports.rsync.output import ITEMIZE, PARTLY_DONE, handled
-from sluice.transports.rsync.relay import is_unchanged
-from sluice.transports.rsync.transport import RsyncTransport
 
 _UNFLUSHED = "the server's rsync is older than 3.2.4 and it offers no SFTP, so files were not flushed to disk"
 
@@ -79,7 +77,7 @@ class Push(Shipment):
     async def _flush(self, parcels: list[Parcel]) -> None:
         if self.server.sftp:
             size = sum(parcel.size for parcel in parcels)
-            await self.job.call(RsyncTransport.flush, [parcel.far for parcel in parcels], size)
+            await self.job.call(RsyncCalls.flush, [parcel.far for parcel in parcels], size)
         else:
             for parcel in parcels:
                 parcel.errand.note(_UNFLUSHED)

@@ -12,9 +12,8 @@ from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.scheduling.job import Job
 from sluice.transports.contract import Listing, Transport
-from sluice.transports.rsync.command import Meter, Outcome, Run, Tools
+from sluice.transports.rsync.contract import Meter, Offer, Outcome, RsyncCalls, Run, Tools
 from sluice.transports.rsync.output import entries
-from sluice.transports.rsync.transport import Offer, RsyncTransport
 from sluice.urls import Origin, Url, escape
 from sluice.workers import launch
 
@@ -36,7 +35,7 @@ class Server:
 
     @classmethod
     async def meet(cls, job: Job) -> "Server":
-        server = cls(job.url.origin, await job.call(RsyncTransport.survey))
+        server = cls(job.url.origin, await job.call(RsyncCalls.survey))
         if server.lacking and not server.sftp:
             message = (
                 f"the server offers no SFTP with this key, and {server.lacking} has no rsync; install it"
@@ -52,7 +51,7 @@ class Server:
             run = run._replace(flush=run.flush and self.flushes)
             async with self._turn() as alone:
                 lease = await job.host.streams.bulk(job.order)
-                outcome = await job.attempt(lease, RsyncTransport.rsync, meter, self.tools, run)
+                outcome = await job.attempt(lease, RsyncCalls.rsync, meter, self.tools, run)
             kind = outcome.error and outcome.error.kind
             if kind is Kind.UNSUPPORTED and run.flush:
                 self.flushes = False
@@ -89,7 +88,7 @@ class Server:
     async def look(self, job: Job, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
         """What is at these relative paths. Only SFTP follows a link at the end of one."""
         if self.sftp:
-            return await job.call(RsyncTransport.look, directory, names)
+            return await job.call(RsyncCalls.look, directory, names)
         try:
             return dict(entries(await self.call(job, Run(directory, ("-l", "--ignore-missing-args"), names))))
         except TransferError as error:

@@ -16,7 +16,7 @@ from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.scheduling.spans import Spans
 from sluice.storage.pieces import changed
-from sluice.transports.rsync.command import Meter, Outcome, Run
+from sluice.transports.rsync.contract import Meter, Outcome, Run
 
 CHECKS = ("size", "version")
 _MOST_CHANGES = 3

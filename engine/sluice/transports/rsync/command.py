@@ -1,62 +1,18 @@
-"""One run of rsync, and its command lines at both ends."""
+"""The command lines of a run of rsync, at both ends."""
 
 import glob
 import os
 import re
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat
-from sluice.storage.disk import Disk
-from sluice.storage.pieces import UNBOUNDED, OpenFile, Piece
+from sluice.transports.rsync.contract import Run, Tools
 from sluice.transports.sftp.session import remote_path
-from sluice.urls import Url
 
 # The local rsync is given these, since each version quotes real paths in its own way.
 _FAR, _BASIS = "SLUICE_FAR", "/SLUICE_BASIS"
 _SPECIAL = re.compile(rb"[^\w/.\x80-\xff-]")
-
-
-class Tools(NamedTuple):
-    """What is known of the two ends."""
-
-    rsync: str  # the local program
-    rsh: tuple[str, ...]  # the command that it takes for ssh
-    restricted: bool = False  # the far command is read by rrsync, not by a shell
-
-
-class Run(NamedTuple):
-    """Between the directory `far` and the local path `near`."""
-
-    far: Url
-    options: tuple[str, ...]
-    names: Sequence[str] | None = None  # relative to the sender's directory; None is that directory itself
-    near: str | None = None  # None only lists
-    push: bool = False
-    basis: Url | None = None  # a far directory whose files a push may copy from
-    flush: bool = False  # the far rsync is to flush each file, which it can from 3.2.4
-    size: int = 0  # bytes that either end may sum, copy or flush in silence
-    watched: Sequence[tuple[str, Stat]] = ()  # local files that must stay as they are
-
-
-class Outcome(NamedTuple):
-    output: bytes
-    error: TransferError | None
-
-
-class Meter(Piece):
-    """Counts a run's bytes on the link, wherever its worker is. rsync opens the files by itself."""
-
-    def __init__(self) -> None:
-        super().__init__(OpenFile("", "", 0, -1, 0), 0, UNBOUNDED)
-
-    def open(self, disk: Disk) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
 
 def near_command(tools: Tools, run: Run, socket_number: int) -> list[str]:

@@ -14,7 +14,8 @@ from sluice.errors import Kind, TransferError
 from sluice.storage import libc
 from sluice.tasks import in_thread, to_the_end
 from sluice.transports.contract import past_limit
-from sluice.transports.rsync.command import Run, Tools, name_list, near_command, near_environment
+from sluice.transports.rsync.command import name_list, near_command, near_environment
+from sluice.transports.rsync.contract import Run, Tools
 
 MOST_COMPLAINTS = 64 * 1024
 _LONGEST_COMMAND = 8192

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,12 +9,12 @@ from typing import cast
 
 import asyncssh
 
-from sluice.metadata import Stat, local_stat
+from sluice.metadata import Stat
 from sluice.network.link import Link
 from sluice.network.ssh import lost
 from sluice.storage.pieces import changed
 from sluice.transports import MIB
-from sluice.transports.rsync.command import Meter
+from sluice.transports.rsync.contract import Meter, is_unchanged
 from sluice.transports.rsync.process import MOST_COMPLAINTS
 
 _WINDOW = 3 * MIB  # what stock TCP buffers keep in flight
@@ -157,10 +156,3 @@ class Relay(asyncssh.SSHClientSession[bytes]):
 
     def close(self) -> None:
         self._channel.abort()
-
-
-def is_unchanged(path: str, stat: Stat) -> bool:
-    try:
-        return local_stat(os.stat(path)).version == stat.version
-    except OSError:
-        return False

@@ -1,17 +1,17 @@
-"""The calls that `rsyncssh` has beyond those of `sftp`."""
+"""`rsyncssh`: rsync and SFTP share one connection."""
 
 import contextlib
 import os
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat, settling_time
 from sluice.network.ssh import lost
 from sluice.tasks import Tasks
-from sluice.transports.rsync.command import Meter, Outcome, Run, Tools, far_command
+from sluice.transports.rsync.command import far_command
+from sluice.transports.rsync.contract import Meter, Offer, Outcome, RsyncCalls, Run, Tools
 from sluice.transports.rsync.output import failure
 from sluice.transports.rsync.process import Process, started
 from sluice.transports.rsync.relay import Relay
@@ -29,15 +29,7 @@ _LOOK_BYTES = 100  # what one question and its answer add to the traffic
 _LOOKS_A_STEP = 40
 
 
-class Offer(NamedTuple):
-    """What the server lets this key do."""
-
-    sftp: bool
-    rsync: bool
-    restricted: bool
-
-
-class RsyncTransport(SftpTransport):
+class RsyncTransport(SftpTransport, RsyncCalls):
     async def survey(self) -> Offer:
         async with Tasks() as tasks:
             sftp = tasks.start(self._has_sftp())
@@ -64,7 +56,6 @@ class RsyncTransport(SftpTransport):
         return True
 
     async def look(self, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
-        """By SFTP, in one round trip, with links followed. What cannot be seen is left out."""
         sftp = await self.session()
         base, asked, found = remote_path(directory).rstrip(b"/") + b"/", [], {}
         for count, name in enumerate(names):
@@ -83,7 +74,6 @@ class RsyncTransport(SftpTransport):
         return found
 
     async def flush(self, urls: Sequence[Url], size: int) -> None:
-        """By SFTP, for an rsync that is too old to do it."""
         sftp = await self.session()
         self.link.allow_for(size)
         for start in range(0, len(urls), _OPEN_AT_ONCE):
@@ -98,7 +88,6 @@ class RsyncTransport(SftpTransport):
                     stored(sftp, await flushed)
 
     async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:
-        """A failure that rsync itself reports is in the outcome, since some files may have moved."""
         async with started(tools, run) as process:
             ssh = await self.connection.get()
             self.link.allow_for(2 * run.size)

@@ -1,0 +1,83 @@
+"""The calls that `rsyncssh` has beyond those of any transport. The coordinator needs no ssh to name them."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sluice.errors import TransferError
+from sluice.metadata import Stat, local_stat
+from sluice.storage.disk import Disk
+from sluice.storage.pieces import UNBOUNDED, OpenFile, Piece
+from sluice.urls import Url
+
+
+class Offer(NamedTuple):
+    """What the server lets this key do."""
+
+    sftp: bool
+    rsync: bool
+    restricted: bool
+
+
+class Tools(NamedTuple):
+    """What is known of the two ends."""
+
+    rsync: str  # the local program
+    rsh: tuple[str, ...]  # the command that it takes for ssh
+    restricted: bool = False  # the far command is read by rrsync, not by a shell
+
+
+class Run(NamedTuple):
+    """Between the directory `far` and the local path `near`."""
+
+    far: Url
+    options: tuple[str, ...]
+    names: Sequence[str] | None = None  # relative to the sender's directory; None is that directory itself
+    near: str | None = None  # None only lists
+    push: bool = False
+    basis: Url | None = None  # a far directory whose files a push may copy from
+    flush: bool = False  # the far rsync is to flush each file, which it can from 3.2.4
+    size: int = 0  # bytes that either end may sum, copy or flush in silence
+    watched: Sequence[tuple[str, Stat]] = ()  # local files that must stay as they are
+
+
+class Outcome(NamedTuple):
+    output: bytes
+    error: TransferError | None
+
+
+class Meter(Piece):
+    """Counts a run's bytes on the link, wherever its worker is. rsync opens the files by itself."""
+
+    def __init__(self) -> None:
+        super().__init__(OpenFile("", "", 0, -1, 0), 0, UNBOUNDED)
+
+    def open(self, disk: Disk) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class RsyncCalls:
+    async def survey(self) -> Offer:
+        raise NotImplementedError
+
+    async def look(self, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
+        """By SFTP, in one round trip, with links followed. What cannot be seen is left out."""
+        raise NotImplementedError
+
+    async def flush(self, urls: Sequence[Url], size: int) -> None:
+        """By SFTP, for an rsync that is too old to do it."""
+        raise NotImplementedError
+
+    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:
+        """A failure that rsync itself reports is in the outcome, since some files may have moved."""
+        raise NotImplementedError
+
+
+def is_unchanged(path: str, stat: Stat) -> bool:
+    try:
+        return local_stat(os.stat(path)).version == stat.version
+    except OSError:
+        return False
