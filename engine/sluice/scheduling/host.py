@@ -69,7 +69,7 @@ class Host:
 
     @property
     def wanted_streams(self) -> int:
-        if not (self.streams.waiting or self.streams.ahead):
+        if not self.streams.waiting:
             return sum(not stream.idle for stream in self.streams.all)
         return min(self.tuner.bulk + self.tuner.light, self.tuner.total)
 
@@ -86,7 +86,7 @@ class Host:
         finally:
             moved = piece.position - piece.start if piece else 0
             self._work += moved + _WORK_PER_CALL
-            if not lease.load:
+            if piece and not lease.load:
                 stream.rate = moved / max(time.monotonic() - lease.began, 1e-6)
             self.streams.release(lease)
 

@@ -65,7 +65,6 @@ class Streams:
         self.all: list[Stream] = []
         self.leases: set[Lease] = set()
         self.paused_until = 0.0
-        self.ahead = 0  # streams to open before any work asks for them
         self.peak = 0
         self._traits = traits
         self._tuner = tuner
@@ -180,10 +179,6 @@ class Streams:
                 self._grant_light()
             while self._grant_bulk() | self._grant_light():
                 pass
-            while self.ahead and len(self.all) < min(self.ahead, self._tuner.bulk) and self._open():
-                pass
-            if len(self.all) >= min(self.ahead, self._tuner.bulk):
-                self.ahead = 0
 
     def _grant_bulk(self) -> bool:
         while self._bulk and self._bulk[0].future.done():

@@ -25,6 +25,7 @@ from sluice.tasks import Tasks, to_the_end
 from sluice.transports.contract import Finish, Transport
 from sluice.urls import Url
 
+_MOST_EARLY_STREAMS = 16
 _CLEAN_UP_SECONDS = 3.0
 _TOO_LARGE_TO_READ_TWICE = 1024**3
 
@@ -95,13 +96,16 @@ class FileUpload:
         """False if it must be done again in a plainer way: in one piece, or straight to the final name."""
         job, host = self._job, self._job.host
         in_pieces = host.takes_pieces and self._size > host.first_piece
-        if in_pieces:
-            host.streams.ahead = max(host.streams.ahead, self._size // LARGEST_LIGHT)
         target = self._leftovers.temporary_for(job) if await self._leftovers.may_rename(job) else None
         self._temporary = target
         if target and in_pieces:
             try:
-                reader, stored = await self._send_in_pieces(target)
+                async with Tasks() as tasks:
+                    for _ in range(
+                        0 if host.streams.all else min(self._size // LARGEST_LIGHT, _MOST_EARLY_STREAMS)
+                    ):
+                        tasks.start_helper(_open_a_stream(job))
+                    reader, stored = await self._send_in_pieces(target)
             except TransferError as error:
                 if error.kind is not Kind.UNSUPPORTED:
                     raise
@@ -216,6 +220,12 @@ class FileUpload:
             except (TransferError, TimeoutError):
                 self._leftovers.abandon(job, self._temporary)
             self._temporary = None  # not before, since a cancellation must lead to another try
+
+
+async def _open_a_stream(job: Job) -> None:
+    """The handshakes need not wait until the file has been created."""
+    with contextlib.suppress(TransferError):
+        await job.attempt(await job.host.streams.bulk(job.order), Transport.get_ready)
 
 
 @contextlib.contextmanager

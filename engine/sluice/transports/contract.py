@@ -40,6 +40,9 @@ class Transport:
     async def log_in(self, url: Url) -> None:
         """Prove that the server lets us in, as far as the protocol can tell without moving anything."""
 
+    async def get_ready(self) -> None:
+        """Do now whatever the first call would have to wait for."""
+
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         """Follow links. A server may take long over `digests`."""
         raise unsupported("look at a file")

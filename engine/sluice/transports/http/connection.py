@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection, on aiohttp's protocol and parser.
 
 aiohttp's session is left out. Its deadlines, redirects, decompression and silent retries would all have to be
-turned off, and it costs as much for each small file as the rest of the engine.
+turned off, and it takes over a quarter of a small file's CPU time.
 """
 
 import asyncio

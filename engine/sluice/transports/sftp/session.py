@@ -39,14 +39,17 @@ def no_sftp() -> TransferError:
 
 
 class Session:
-    def __init__(self, channel: Wire, extensions: set[bytes], window: Window) -> None:
+    """Requests may follow the greeting at once. What the server offers is known after `greeted`."""
+
+    def __init__(self, ssh: asyncssh.SSHClientConnection, channel: Wire, window: Window) -> None:
         self.wire = channel
         self.window = window
         self.send = channel.send
-        self.extensions = extensions
-        self._limits = self.extended(b"limits@openssh.com")
-        # Asking for too much only gives a short read, so reads need not wait to learn the limits.
-        self.read_size = _OPENSSH_BLOCK if self._limits else _SAFE_BLOCK
+        self.extensions: set[bytes] = set()
+        self.read_size = 0
+        self._ssh = ssh
+        self._greeting = channel.greet()
+        self._limits: Pending | None = None
 
     @classmethod
     async def open(cls, connection: SshConnection, link: Link) -> "Session":
@@ -66,16 +69,22 @@ class Session:
             raise (lost(error.reason) if ssh.is_closed() else no_sftp()) from None
         except (OSError, asyncssh.Error) as error:
             raise lost(error) from None
-        reply = await channel.greet()
+        return cls(ssh, channel, window)
+
+    async def greeted(self) -> None:
+        if self.read_size:
+            return
+        reply = await asyncio.shield(self._greeting)
         if reply.kind != wire.VERSION:
-            failure = channel.failure or wire.malformed()
-            raise no_sftp() if failure.passing and not ssh.is_closed() else failure
+            failure = self.error(Reply(0, b"", []))
+            raise no_sftp() if failure.passing and not self._ssh.is_closed() else failure
         fields = Fields(reply.body)
-        extensions = set()
         while fields:
-            extensions.add(fields.string())
+            self.extensions.add(fields.string())
             fields.string()
-        return cls(channel, extensions, window)
+        self._limits = self._limits or self.extended(b"limits@openssh.com")
+        # Asking for too much only gives a short read, so reads need not wait to learn the limits.
+        self.read_size = _OPENSSH_BLOCK if self._limits else _SAFE_BLOCK
 
     def extended(self, name: bytes, body: bytes = b"") -> Pending | None:
         """None if the server does not offer it."""

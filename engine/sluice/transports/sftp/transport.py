@@ -41,6 +41,11 @@ class SftpTransport(Transport):
         self._opening: asyncio.Task[Session] | None = None
 
     async def session(self) -> Session:
+        sftp = await self._channel()
+        await sftp.greeted()
+        return sftp
+
+    async def _channel(self) -> Session:
         if not self._opening:
             self._opening = asyncio.create_task(Session.open(self.connection, self.link))
             self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -54,6 +59,9 @@ class SftpTransport(Transport):
     async def log_in(self, url: Url) -> None:
         await self.connection.get()
 
+    async def get_ready(self) -> None:
+        await self.session()
+
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         sftp = await self.session()
         stat = _stat(sftp, await sftp.send(wire.STAT, _path(url)))
@@ -62,7 +70,7 @@ class SftpTransport(Transport):
         return stat
 
     async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
-        sftp = await self.session()
+        sftp = await self._channel()
         await self.link.pace(_REQUEST_BYTES)
         try:
             handle = await _open(sftp, url, _READ)
@@ -92,7 +100,7 @@ class SftpTransport(Transport):
             sftp.send(wire.CLOSE, handle)
 
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
-        sftp = await self.session()
+        sftp = await self._channel()
         seal = finish is Finish.SEAL
         await self.link.pace(2 * _REQUEST_BYTES + 5 * len(url.path))  # with the rename that will follow
         handle = await (self._create(sftp, url) if create else _open(sftp, url, _WRITE))
@@ -262,6 +270,7 @@ def _path(url: Url) -> bytes:
 
 async def _open(sftp: Session, url: Url, flags: int, attributes: bytes = _NO_ATTRIBUTES) -> bytes:
     pending: Pending = sftp.send(wire.OPEN, _path(url) + uint32(flags) + attributes)
+    await sftp.greeted()
     return string(sftp.expect(await pending, wire.HANDLE).string())
 
 
