@@ -17,6 +17,7 @@ from sluice.transports.rsync.output import entries
 from sluice.urls import Origin, Url, escape
 from sluice.workers import launch
 
+MOST_RUNS = 8  # at once: each has processes and buffers of its own, at both ends
 _MOST_LINKS = 8
 
 
@@ -64,7 +65,7 @@ class Server:
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[bool]:
         async with self._turns:
-            await self._turns.wait_for(lambda: not (self._one_at_a_time and self._running))
+            await self._turns.wait_for(lambda: self._running < (1 if self._one_at_a_time else MOST_RUNS))
             self._running += 1
         try:
             yield self._one_at_a_time
