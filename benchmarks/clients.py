@@ -11,7 +11,7 @@ from benchmarks import BenchmarkError, measure
 from benchmarks.model import Command, Entry, Figure, Job
 from benchmarks.tools import TOOLS, find, plugins
 
-_LIBRARIES = "aiofastnet, aiohttp, asyncssh, classad2, click, rich.progress, uvloop"
+_LIBRARIES = "aiohttp, asyncssh, classad2, click, rich.progress, uvloop"
 
 
 class TrialError(BenchmarkError):

@@ -38,11 +38,11 @@ class Session:
     chart: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.chart and self.chart.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise BenchmarkError(f"end the chart's name in .png, .svg or .pdf, not {self.chart.name}")
         for path in (self.json, self.chart):
             if path and not os.access(path.parent, os.W_OK):
                 raise BenchmarkError(f"cannot write {path}: choose a directory that exists and is yours")
-        if self.chart and self.chart.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise BenchmarkError(f"end the chart's name in .png, .svg or .pdf, not {self.chart.name}")
 
     @property
     def toolbox(self) -> Toolbox:

@@ -24,6 +24,7 @@ class Stat(NamedTuple):
     ranges: bool = True  # it can be read from any offset
     digests: tuple[tuple[str, str], ...] = ()  # (algorithm, hex) of the whole file, the best first
     target: str | None = None  # of a link
+    caveat: str | None = None  # of a directory: what its server is known to leave out of listings
 
     def same_as(self, other: "Stat") -> bool:
         if (self.size, self.version) != (other.size, other.version):

@@ -5,7 +5,7 @@ import os
 import asyncssh
 import pytest
 
-from sluice import Download, Kind
+from sluice import Download, Kind, transfer
 from sluice.bounds import MAX_TREE_DEPTH
 from sluice.transports.local import LocalTransport
 from sluice.transports.sftp.transport import SftpTransport
@@ -170,3 +170,11 @@ async def test_dav_entries_may_be_named_in_any_of_the_usual_ways(home, workdir, 
     body = multistatus(entry(base, collection=True), entry(f"{base}a%20b"))
     result = await download(dav_server(home, always(body)), workdir)
     assert (result.error, read_tree(workdir)) == (None, {"a/into/a b": DATA})
+
+
+async def test_the_user_is_told_that_nginx_hides_dot_files(nginx, workdir):
+    place = nginx.place("dav")
+    place.write_tree({"shown": 10, ".hidden": 10})
+    (result,) = await transfer([Download(place.url(), workdir / "tree")])
+    assert read_tree(workdir / "tree").keys() == {"shown"}
+    assert "start with a dot" in result.notes[0]

@@ -65,6 +65,8 @@ class Trees:
             raise past_limit("the depth of the tree", MAX_TREE_DEPTH)
         listing = await self._list(directory) if recursive else []
         self._check(directory, listing)
+        if directory.stat.caveat:
+            errand.note(directory.stat.caveat)
         await self._make(directory)
         near = os.path.realpath(errand.near(source, directory.destination).file_path)
         for name, stat in listing:

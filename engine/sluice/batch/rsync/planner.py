@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
 from sluice.batch.rsync.piles import Ends, Parcel, Pile, Way, place, worth_a_run
-from sluice.batch.rsync.server import MOST_RUNS, Server, may_be_a_link
+from sluice.batch.rsync.server import Server, may_be_a_link
 from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.steps import Steps
 from sluice.errors import Kind, TransferError, unexpected
@@ -122,7 +122,9 @@ class Planner:
             for parcel in pile.parcels:
                 self._by_sftp(parcel)
         else:
-            for share in pile.shares(runs or min(self._tuner.bulk, MOST_RUNS), self._tuner.round_trip):
+            for share in pile.shares(
+                runs or min(self._tuner.bulk, self.server.most_runs), self._tuner.round_trip
+            ):
                 self.step(share, functools.partial(self._ship, ends, way, share), urgent=True)
 
     def step(

@@ -17,14 +17,16 @@ from sluice.transports.rsync.output import entries
 from sluice.urls import Origin, Url, escape
 from sluice.workers import launch
 
-MOST_RUNS = 8  # at once: each has processes and buffers of its own, at both ends
+_MOST_RUNS = 8  # at once: each has processes and buffers of its own, at both ends
+_RUN_MEMORY = 16_000_000
 _MOST_LINKS = 8
 
 
 class Server:
-    def __init__(self, origin: Origin, offer: Offer) -> None:
+    def __init__(self, origin: Origin, offer: Offer, memory: int) -> None:
         program = shutil.which("rsync")
         self.origin = origin
+        self.most_runs = min(max(memory // _RUN_MEMORY, 1), _MOST_RUNS)
         self.sftp = offer.sftp
         self.lacking = "this machine" if not program else "" if offer.rsync else "the server"  # has no rsync
         self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), offer.restricted)
@@ -36,7 +38,7 @@ class Server:
 
     @classmethod
     async def meet(cls, job: Job) -> "Server":
-        server = cls(job.url.origin, await job.call(RsyncCalls.survey))
+        server = cls(job.url.origin, await job.call(RsyncCalls.survey), job.coordinator.workers.stream_memory)
         if server.lacking and not server.sftp:
             message = (
                 f"the server offers no SFTP with this key, and {server.lacking} has no rsync; install it"
@@ -65,7 +67,7 @@ class Server:
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[bool]:
         async with self._turns:
-            await self._turns.wait_for(lambda: self._running < (1 if self._one_at_a_time else MOST_RUNS))
+            await self._turns.wait_for(lambda: self._running < (1 if self._one_at_a_time else self.most_runs))
             self._running += 1
         try:
             yield self._one_at_a_time

@@ -16,6 +16,12 @@ def lists_literal_paths(server: str) -> bool:
     return re.match(r"XrootD/v?[45]\.", server) is not None
 
 
+def listing_caveat(server: str) -> str | None:
+    if server.startswith("nginx"):
+        return "nginx lists no names that start with a dot, so any such files in this tree were not fetched"
+    return None
+
+
 def forbids_moving_nothing(server: str) -> bool:
     """rclone answers 403 where others answer 404."""
     return server.startswith("rclone")

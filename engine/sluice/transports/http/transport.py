@@ -11,6 +11,7 @@ from sluice.transports.contract import Finish, Transport, directory_in_the_way, 
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
+from sluice.transports.http.dialects import listing_caveat
 from sluice.transports.http.failures import network_error, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
 from sluice.transports.http.propfind import propfind
@@ -44,7 +45,7 @@ class HttpTransport(Transport):
     async def _stat(self, url: Url, span: str | None, digests: bool) -> Stat:
         with await self._read(url, span, digests) as response:
             if await self.is_directory(url, response):
-                return Stat("directory")
+                return Stat("directory", caveat=listing_caveat(self.client.server))
             self.require(response, 200, 206)
             stat, _, length = describe(response)
             if length == 1:
