@@ -47,6 +47,13 @@ session_options = options(
     click.option("--only", default="", metavar="TOOL,...", help="Run only these rows of each scenario."),
     click.option("--repeat", type=click.IntRange(1), default=3, help="Trials of each row."),
     click.option(
+        "--once-over",
+        type=POSITIVE,
+        default=float("inf"),
+        metavar="SECONDS",
+        help="Do not repeat a slower row.",
+    ),
+    click.option(
         "--scale", type=POSITIVE, default=1.0, help="Multiplies one file's size, or many files' number."
     ),
     click.option("--seed", default=1, help="Draws the files' sizes and contents."),

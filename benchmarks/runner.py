@@ -1,5 +1,6 @@
 """Runs each scenario's entries in turn, again and again."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 
@@ -8,14 +9,21 @@ from benchmarks.model import Entry, Results, Scenario, Trial
 
 
 def run_all(
-    scenarios: Sequence[Scenario], repeat: int, attempt: Callable[[Scenario, Entry], Trial], results: Results
+    scenarios: Sequence[Scenario],
+    repeat: int,
+    attempt: Callable[[Scenario, Entry], Trial],
+    results: Results,
+    enough: float = math.inf,
 ) -> None:
     """Fills `results` as it goes, so an interrupted run keeps what it measured."""
     for scenario in scenarios:
         for turn in range(repeat):
             shift = turn % max(len(scenario.entries), 1)  # no entry always goes first, or after the same one
             for entry in scenario.entries[shift:] + scenario.entries[:shift]:
-                if results.error(scenario.name, entry.name):
+                earlier = results.trials.get(scenario.name, {}).get(entry.name, [])
+                if results.error(scenario.name, entry.name) or any(
+                    t.figures["seconds"] > enough for t in earlier
+                ):
                     continue
                 try:
                     trial = attempt(scenario, entry)

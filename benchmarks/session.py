@@ -1,5 +1,6 @@
 """One command's run: narrows the scenarios as asked, runs them, and reports."""
 
+import math
 import os
 import shlex
 import socket
@@ -33,6 +34,7 @@ class Session:
     variations: Sequence[str] = ()
     grid_file: Path | None = None
     peers: Sequence[Path] = ()
+    once_over: float = math.inf
     timeout: float = 1800.0
     json: Path | None = None
     chart: Path | None = None
@@ -96,7 +98,7 @@ class Session:
         compile_sluice()
         results = Results()
         try:
-            run_all(planned, self.repeat, attempt, results)
+            run_all(planned, self.repeat, attempt, results, self.once_over)
         finally:
             if results.trials:
                 self._publish(planned, results)

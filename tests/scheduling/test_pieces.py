@@ -55,6 +55,10 @@ def test_a_crawling_piece_loses_all_that_is_left():
     assert plan_relief([Running(MIB, 1000, 10.0)], 10 * MIB, 0.01).keep == 0
 
 
+def test_the_last_bytes_do_not_wait_for_a_stream_that_is_still_connecting():
+    assert plan_relief([Running(2 * MIB, 0, 0.2, cold=True)], 50 * MIB, 0.15).keep == 0
+
+
 def test_a_piece_that_is_nearly_done_or_only_just_started_is_not_taken_for_slow():
     assert plan_relief([Running(MIB, 100 * MIB, 2.0)], 50 * MIB, 0.05) is None
     assert plan_relief([Running(2 * MIB, 0, 0.2)], 50 * MIB, 0.05) is None

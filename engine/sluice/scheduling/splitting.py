@@ -16,6 +16,7 @@ class Running(NamedTuple):
     remaining: int
     moved: int
     age: float
+    cold: bool = False  # its stream had yet to connect when it began
 
 
 class Relief(NamedTuple):
@@ -39,13 +40,17 @@ def plan_relief(pieces: Sequence[Running], free_rate: float, round_trip: float) 
     if not typical or not pieces:
         return None
     rates = [piece.moved / piece.age if piece.age > warm_up else typical for piece in pieces]
-    seconds = [piece.remaining / max(rate, 1e-3) for piece, rate in zip(pieces, rates, strict=True)]
+    delays = [max(warm_up - piece.age, 0.0) if piece.cold else 0.0 for piece in pieces]
+    seconds = [
+        delay + piece.remaining / max(rate, 1e-3)
+        for piece, rate, delay in zip(pieces, rates, delays, strict=True)
+    ]
     index = max(range(len(pieces)), key=seconds.__getitem__)
     setup = 0.02 + 2 * round_trip
     if seconds[index] < 3 * setup:
         return None
     remaining, slow = pieces[index].remaining, rates[index]
-    keep = int((remaining + setup * typical) * slow / (slow + typical))
+    keep = max(int((remaining + (setup - delays[index]) * typical) * slow / (slow + typical)), 0)
     if slow < typical / 20:  # not worth waiting for at all
         keep = 0
     return Relief(index, keep, seconds[index]) if keep < remaining else None

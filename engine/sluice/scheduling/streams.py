@@ -43,11 +43,12 @@ class Stream:
 class Lease:
     """The right to one attempt on a stream. A `load` of 0 stands for a large piece."""
 
-    __slots__ = ("began", "load", "piece", "stream")
+    __slots__ = ("began", "cold", "load", "piece", "stream")
 
     def __init__(self, stream: Stream, load: int) -> None:
         self.stream = stream
         self.load = load
+        self.cold = not stream.connected
         self.piece: Piece | None = None
         self.began = time.monotonic()
 
