@@ -100,7 +100,9 @@ class Coordinator:
     def _grow(self) -> None:
         # The kernel copies local files in threads, so they need no processes.
         if schemes := {origin.scheme for origin in self.hosts if origin.host}:
-            self.workers.grow(schemes, self.tally.seconds_left)
+            # During handshakes the CPU is busy and the rate is low, and neither will last.
+            warm = time.monotonic() >= min(host.warm_at for host in self.hosts.values() if host.origin.host)
+            self.workers.grow(schemes, self.tally.seconds_left if warm else 0.0)
 
     async def close(self) -> None:
         await self.workers.stop()

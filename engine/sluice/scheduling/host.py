@@ -55,6 +55,7 @@ class Host:
             limit=coordinator.limiter.rate_to(origin.host),
         )
         self.streams = Streams(self.traits, self.tuner, self._open_stream)
+        self.warm_at = 0.0  # when the newest stream will be past its handshakes and slow start
         self._work = 0
         self._outage: Backoff | None = None  # while the server lets us in, but serves nothing
 
@@ -160,6 +161,7 @@ class Host:
         self.connect_seconds = self.connect_seconds or seconds
         self._backoff.progressed()
         self.tuner.connected(round_trip)
+        self.warm_at = time.monotonic() + 12 * self.tuner.round_trip
         self.streams.dispatch()
 
     def tick(self, now: float, allowed: int) -> None:
