@@ -96,8 +96,15 @@ class Pacer:
         return float(max(*delays, 0.0))
 
     async def pace(self, size: int) -> None:
-        async with self._turn:
+        try:
+            await self._turn.acquire()
+        except asyncio.CancelledError:
+            self.book(size)  # they may have crossed the wire already
+            raise
+        try:
             if (delay := self.book(size)) > 0.001:
                 self._waited += delay
                 self._waiting_until = self._clock() + delay
                 await asyncio.sleep(delay)
+        finally:
+            self._turn.release()

@@ -53,6 +53,8 @@ async def _divert(response: Response, writer: Writer, link: Link, unread: int) -
         await diversion.run()
     finally:
         diversion.ended = True
+        if link.pacer and diversion.unpaced:  # the piece was cut short
+            link.pacer.book(diversion.unpaced)
         if diversion.unread:
             transport.abort()
         if not diversion.lost:
@@ -72,16 +74,16 @@ class _Diversion(asyncio.BufferedProtocol):
         self._buffer = _scratch.buffer
         self._attention = asyncio.Event()
         self._failure: Exception | None = None
-        self._unpaced = 0
+        self.unpaced = 0
 
     async def run(self) -> None:
-        while not self.ended or self._unpaced:
+        while not self.ended or self.unpaced:
             if not self.ended:
                 await self._attention.wait()
             self._attention.clear()
-            if size := self._unpaced:
+            if size := self.unpaced:
+                self.unpaced = 0
                 await self._link.pace(size)
-                self._unpaced -= size
                 if not self.lost:
                     self._transport.resume_reading()
         if self._failure:
@@ -102,8 +104,8 @@ class _Diversion(asyncio.BufferedProtocol):
         if self.unread <= 0 or not self._writer.remaining:
             self._end(None)
         if self._link.pacer:
-            self._unpaced += nbytes
-            if self._unpaced >= self._link.quantum // 2:
+            self.unpaced += nbytes
+            if self.unpaced >= self._link.quantum // 2:
                 self._transport.pause_reading()
                 self._attention.set()
 
