@@ -78,6 +78,7 @@ class Pacer:
         self._turn = asyncio.Lock()
         self.rate = min(bucket.read()[0] for bucket in buckets)
         self._waited = self._waiting_until = 0.0
+        self._prepaid = 0
 
     @property
     def seconds(self) -> float:
@@ -96,15 +97,22 @@ class Pacer:
         return float(max(*delays, 0.0))
 
     async def pace(self, size: int) -> None:
+        if size <= self._prepaid:
+            self._prepaid -= size
+            return
         try:
             await self._turn.acquire()
         except asyncio.CancelledError:
             self.book(size)  # they may have crossed the wire already
             raise
         try:
-            if (delay := self.book(size)) > 0.001:
-                self._waited += delay
-                self._waiting_until = self._clock() + delay
-                await asyncio.sleep(delay)
+            self._prepaid -= size
+            if self._prepaid < 0:  # a booking takes four system calls, so small ones are made in bulk
+                booked = max(-self._prepaid, self.quantum // 8)
+                self._prepaid += booked
+                if (delay := self.book(booked)) > 0.001:
+                    self._waited += delay
+                    self._waiting_until = self._clock() + delay
+                    await asyncio.sleep(delay)
         finally:
             self._turn.release()
