@@ -141,18 +141,21 @@ async def test_a_directory_that_exists_is_no_failure(http, here, scheme, status)
     assert holds(place.path, files)
 
 
-@pytest.mark.parametrize("status", [500, 503])
-async def test_a_passing_failure_to_make_the_parent_is_tried_again(http, here, status):
-    place = http.place()
-    files = write_tree(here, {"new/f": 10})
+@pytest.mark.parametrize("scheme", ["http", "dav"])
+@pytest.mark.parametrize("status", [423, 500, 503])
+@pytest.mark.parametrize("directory", ["new", "inner"])
+async def test_a_passing_failure_to_make_a_parent_is_tried_again(http, here, scheme, status, directory):
+    """rclone answers 423 while another request is making the directory."""
+    place = http.place(scheme)
+    files = write_tree(here, {"new/inner/f": 10})
     once = first()
 
     async def script(exchange):
-        if exchange.method == "MKCOL" and once():
+        if exchange.method == "MKCOL" and exchange.path.name == directory and once():
             exchange.reply = Reply(status)
 
     http.script = script
-    succeeded([await upload(http, place, here, "new/f")])
+    succeeded([await upload(http, place, here, "new/inner/f")])
     assert holds(place.path, files)
 
 

@@ -186,6 +186,8 @@ class HttpTransport(Transport):
         if response.status in (404, 409):
             await self.make_directory(url.parent)
             response = await self.command("MKCOL", collection)
+        if response.status == 423 and not await self.kind_at(url):  # another request is still making it
+            self.require(response)
         if response.status in (405, 409, 423):  # servers' ways to say that it exists
             return False
         self.require(response, 200, 201, 204)
