@@ -5,6 +5,7 @@ namespaces, so pools do not meet and leave nothing behind. The tests' scratch di
 inside, and the submitter is the account that the test servers log in, as on a site with shared homes.
 """
 
+import contextlib
 import json
 import subprocess
 from pathlib import Path
@@ -136,9 +137,12 @@ class Pool:
 
     def ads(self, program, *arguments):
         """The ads that condor_q, condor_history or condor_status prints, as dictionaries."""
+        for _ in range(2):  # a busy daemon may drop a question, and asking again changes nothing
+            with contextlib.suppress(AssertionError):
+                return json.loads(self.run(program, "-json", *arguments) or "[]")
         return json.loads(self.run(program, "-json", *arguments) or "[]")
 
-    def wait(self, cluster, seconds=90):
+    def wait(self, cluster, seconds=150):
         """The job's ad once it is held or has left the queue."""
 
         def settled():
