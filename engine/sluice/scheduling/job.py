@@ -49,7 +49,7 @@ class Job:
     async def call(self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """Call a method of `Transport` until it works or has failed for good."""
         while True:
-            lease = await self.host.streams.light()
+            lease = await self.host.streams.brief()
             try:
                 return await self.attempt(lease, method, *args, **_)
             except TransferError as error:

@@ -59,7 +59,7 @@ class Leftovers:
 
     async def _look(self, job: Job, directory: Url) -> None:
         with contextlib.suppress(TransferError):
-            for name, stat in await job.attempt(await job.host.streams.light(), Transport.list, directory):
+            for name, stat in await job.attempt(await job.host.streams.brief(), Transport.list, directory):
                 if TEMPORARY_NAME.fullmatch(name) and stat.kind == "file" and name not in self._ours:
                     self._found[directory.child(name)] = job, stat
 
@@ -90,7 +90,7 @@ async def _remove_if_still(job: Job, url: Url, listed: Stat | None) -> None:
     streams = job.host.streams
     with contextlib.suppress(TransferError):
         if listed:
-            now = await job.attempt(await streams.light(), Transport.stat, url, False)
+            now = await job.attempt(await streams.brief(), Transport.stat, url, False)
             if now.size != listed.size or now.mtime_ns not in (None, listed.mtime_ns):
                 return
-        await job.attempt(await streams.light(), Transport.remove, url)
+        await job.attempt(await streams.brief(), Transport.remove, url)

@@ -151,11 +151,10 @@ class Pieces(Generic[P]):
 
     def _end_within(self, gap: tuple[int, int], lease: Lease) -> int:
         host, spans = self._job.host, self._spans
+        # Each piece costs round trips, so a file is spread only over the streams that others leave it.
+        streams = min(host.tuner.bulk, host.tuner.total) / (1 + host.streams.files_waiting)
         size = host.settings.limits.piece_size or piece_size(
-            spans.size - spans.moved,
-            min(host.tuner.bulk, host.tuner.total),
-            lease.stream.rate,
-            host.tuner.round_trip,
+            spans.size - spans.moved, max(streams, 1), lease.stream.rate, host.tuner.round_trip
         )
         start, end = gap
         return end if end - start < size * 5 // 4 else start + size

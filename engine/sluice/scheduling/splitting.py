@@ -25,7 +25,7 @@ class Relief(NamedTuple):
     seconds: float  # that it would need alone
 
 
-def piece_size(remaining: int, streams: int, rate: float, round_trip: float) -> int:
+def piece_size(remaining: int, streams: float, rate: float, round_trip: float) -> int:
     """An even share of what is left, but no more than a stream moves in a few seconds."""
     largest = max(rate * max(_PIECE_SECONDS, _PIECE_ROUND_TRIPS * round_trip), _FIRST_LARGEST_PIECE)
     size = int(max(min(remaining / streams, largest), _SMALLEST_PIECE))

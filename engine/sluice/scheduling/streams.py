@@ -84,6 +84,11 @@ class Streams:
         return bool(self._light or self._bulk)
 
     @property
+    def files_waiting(self) -> int:
+        """Large ones, each for its next piece."""
+        return sum(not (waiter.spare or waiter.future.done()) for waiter in self._bulk)
+
+    @property
     def wanting(self) -> bool:
         """Work waits for no other reason than the tuner's counts, and those are in force."""
         tuner = self._tuner
@@ -100,7 +105,11 @@ class Streams:
             return self._lease(stream, load)
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
         (self._light.appendleft if urgent else self._light.append)((load, future))
-        return await self._wait(future, dispatch=len(self._light) == 1)
+        return await self._wait(future, dispatch=urgent or len(self._light) == 1)
+
+    async def brief(self) -> Lease:
+        """For a call with no payload. It finishes a file or finds more, so it goes ahead of new files."""
+        return await self.light(0, urgent=True)
 
     async def bulk(self, order: int, spare: bool = False, warm_only: bool = False) -> Lease:
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()

@@ -155,7 +155,7 @@ class FileUpload:
 
         if target is fresh:
             await job.attempt(
-                await job.host.streams.light(), Transport.put, self._reader(0, 0), target, True, Finish.OPEN
+                await job.host.streams.brief(), Transport.put, self._reader(0, 0), target, True, Finish.OPEN
             )
         await self._job.call(Transport.check_room, target.parent, self._size - spans.moved)
         with job.showing(spans, self._path), _temporary_must_exist():
@@ -216,7 +216,7 @@ class FileUpload:
         if self._temporary:
             try:
                 async with asyncio.timeout(_CLEAN_UP_SECONDS):
-                    await job.attempt(await job.host.streams.light(), Transport.remove, self._temporary)
+                    await job.attempt(await job.host.streams.brief(), Transport.remove, self._temporary)
             except (TransferError, TimeoutError):
                 self._leftovers.abandon(job, self._temporary)
             self._temporary = None  # not before, since a cancellation must lead to another try
