@@ -13,6 +13,8 @@ import pytest
 
 from sluice import Download, Kind, Upload
 from sluice.metadata import Stat
+from sluice.scheduling.checkpoints import Checkpoints
+from sluice.scheduling.tuner import Tuner
 from sluice.storage.journal import Journal, Record, Span, source_key, upload_journal_path
 from sluice.storage.partial import Partial, unique_name
 from sluice.urls import parse_url
@@ -143,6 +145,35 @@ async def test_an_uploads_journal_records_only_what_the_server_flushed(sftp, her
     sftp.script = script
     succeeded([await upload(sftp, place, here, bandwidth="12 MB/s")])
     assert verdicts and all(verdicts)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "direction", "workers"), [("http", download, 2), ("sftp", download, 1), ("sftp", upload, 1)]
+)
+async def test_a_slow_flush_never_leaves_the_journal_a_tenth_of_the_file_behind(
+    far, here, monkeypatch, scheme, direction, workers
+):
+    server, size, lags, honest = far(scheme), 256 * MIB, [], Checkpoints.save
+    source = (server.place.path if direction is download else here) / "f"
+    write_aged(source, 0)
+    os.truncate(source, size)
+    os.utime(source, (0, 0))
+    saved = 0
+
+    async def slow_save(checkpoints):
+        nonlocal saved
+        spans = checkpoints._spans
+        if len(lags) % 8 == 0:
+            await asyncio.sleep(0.5)  # long enough for most of the file
+        lags.append(spans.moved - saved)
+        saved = spans.moved
+        await honest(checkpoints)
+
+    monkeypatch.setattr(Checkpoints, "save", slow_save)
+    monkeypatch.setattr(Tuner, "in_flight", 0)  # a busy machine can make loopback look like a long link
+    keys = {"piece_size": None, "streams_per_host": 4, "workers": workers}
+    succeeded([await direction(server, server.place, here, **keys)])
+    assert max(*lags, size - saved) < size / 10
 
 
 @pytest.mark.parametrize("algorithm", [None, "adler32"])

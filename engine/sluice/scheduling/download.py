@@ -206,7 +206,7 @@ class FileDownload:
                 if self._verifier and not self.spans.algorithm:
                     tasks.start_helper(self._verifier.follow(self.spans))
                 if pieces.joinable:
-                    await self._move_with_checkpoints(stat, pieces, tasks)
+                    await self._move_with_checkpoints(stat, pieces)
                 else:
                     await pieces.wait_for_those_running()
 
@@ -217,7 +217,7 @@ class FileDownload:
             orphan.clear()
             orphan.close(keep=False)
 
-    async def _move_with_checkpoints(self, stat: Stat, pieces: Pieces[Writer], tasks: Tasks) -> None:
+    async def _move_with_checkpoints(self, stat: Stat, pieces: Pieces[Writer]) -> None:
         if self._resumable and self.spans.size > LARGEST_LIGHT:
             self._journal = self._journal or Journal.open(self.partial.journal_path)
         if not (self._resumable and self._journal):
@@ -230,9 +230,8 @@ class FileDownload:
             self.spans,
             flush=lambda: in_thread(self.partial.flush),
         )
-        tasks.start_helper(checkpoints.keep_up())
         try:
-            await pieces.move_the_rest()
+            await pieces.move_the_rest(checkpoints)
         except BaseException as ending:
             if may_go_on_later(ending):
                 with contextlib.suppress(OSError):

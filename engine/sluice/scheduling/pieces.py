@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 from sluice.errors import Kind, TransferError
+from sluice.scheduling.checkpoints import Checkpoints
 from sluice.scheduling.job import Job
 from sluice.scheduling.spans import Spans
 from sluice.scheduling.splitting import Relief, Running, piece_size, plan_relief
@@ -35,6 +36,7 @@ class Pieces(Generic[P]):
         self._make = make
         self._send = send
         self._leases: dict[Piece, Lease] = {}
+        self._checkpoints: Checkpoints | None = None
         self._recovering = 0
         self._changed: asyncio.Event | None = None
         self._free_rate = 0.0
@@ -75,17 +77,24 @@ class Pieces(Generic[P]):
         if self._leases:
             await self._changed.wait()
 
-    async def move_the_rest(self) -> None:
+    async def move_the_rest(self, checkpoints: Checkpoints | None = None) -> None:
         """Returns once every byte is in place. Each retry starts at the first byte that is not."""
         self._changed = changed = asyncio.Event()
+        self._checkpoints = checkpoints
         async with Tasks() as tasks:
+            if checkpoints:
+                tasks.start_helper(checkpoints.keep_up(on_saved=changed.set))
             while not self._spans.complete:
                 changed.clear()
-                if not self._recovering and await self._hand_out(tasks):
+                if self._may_hand_out() and await self._hand_out(tasks):
                     continue
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
                         await changed.wait()
+
+    def _may_hand_out(self) -> bool:
+        checkpoints = self._checkpoints
+        return not self._recovering and (not checkpoints or checkpoints.allow_more(self._job.host.tuner))
 
     async def _hand_out(self, tasks: Tasks) -> bool:
         lease = await self._lease()
@@ -95,7 +104,7 @@ class Pieces(Generic[P]):
         try:
             if not self._spans.first_gap():
                 await self._relieve(lease)
-            if self._recovering or not (gap := self._spans.first_gap()):
+            if not self._may_hand_out() or not (gap := self._spans.first_gap()):
                 return False
             piece = self._make(gap[0], self._end_within(gap, lease))
             tasks.start(self._run(started, lease, piece))
@@ -153,8 +162,11 @@ class Pieces(Generic[P]):
         host, spans = self._job.host, self._spans
         # Each piece costs round trips, so a file is spread only over the streams that others leave it.
         streams = min(host.tuner.bulk, host.tuner.total) / (1 + host.streams.files_waiting)
+        at_once = spans.size - spans.moved
+        if self._checkpoints:
+            at_once = min(at_once, self._checkpoints.lead(host.tuner))
         size = host.settings.limits.piece_size or piece_size(
-            spans.size - spans.moved, max(streams, 1), lease.stream.rate, host.tuner.round_trip
+            at_once, max(streams, 1), lease.stream.rate, host.tuner.round_trip
         )
         start, end = gap
         return end if end - start < size * 5 // 4 else start + size

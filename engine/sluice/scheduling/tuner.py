@@ -60,6 +60,11 @@ class Tuner:
             self._decide(rate, saturated, now)
 
     @property
+    def in_flight(self) -> int:
+        """Bytes that the streams move in one round trip, at best."""
+        return int(min(self.bulk * self._traits.window, self._traits.top_rate * self.round_trip))
+
+    @property
     def payback_seconds(self) -> float:
         """With less work left than this, new streams would only lengthen the tail."""
         return 4 * self._interval

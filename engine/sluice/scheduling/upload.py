@@ -158,12 +158,10 @@ class FileUpload:
                 await job.host.streams.brief(), Transport.put, self._reader(0, 0), target, True, Finish.OPEN
             )
         await self._job.call(Transport.check_room, target.parent, self._size - spans.moved)
+        journal = self._journal
+        checkpoints = Checkpoints(journal, self._source_key(), target.name, spans, flush) if journal else None
         with job.showing(spans, self._path), _temporary_must_exist():
-            async with Tasks() as tasks:
-                if self._journal:
-                    checkpoints = Checkpoints(self._journal, self._source_key(), target.name, spans, flush)
-                    tasks.start_helper(checkpoints.keep_up())
-                await Pieces(job, spans, self._reader, put).move_the_rest()
+            await Pieces(job, spans, self._reader, put).move_the_rest(checkpoints)
             last = self._reader(0, 0)
             return last, await job.call(Transport.put, last, target, False, Finish.SEAL)
 
