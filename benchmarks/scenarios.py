@@ -152,7 +152,7 @@ def _deltas() -> Iterator[Scenario]:
 
 
 def _limits() -> Iterator[Scenario]:
-    schemes = ("http", "sftp", "rsyncssh", "file")
+    schemes = ("http", "https", "sftp", "rsyncssh", "file")
     for scheme, (direction, upload), megabytes in product(schemes, DIRECTIONS.items(), (1, 10, 100, 500)):
         limit = megabytes * MB
         size = limit * 8

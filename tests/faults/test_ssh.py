@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 
 import asyncssh
 import pytest
@@ -153,7 +154,7 @@ async def test_data_that_the_server_took_and_then_lost_is_sent_again(sftp, here,
     assert holds(place.path, {"f": content})
 
 
-async def test_a_rename_whose_answer_is_lost_still_ends_well(sftp, here):
+async def test_a_rename_whose_answer_is_lost_costs_no_byte(sftp, here):
     place = sftp.place()
     content = write_aged(here / "f", SIZE)
     once = first()
@@ -161,6 +162,23 @@ async def test_a_rename_whose_answer_is_lost_still_ends_well(sftp, here):
     async def script(call):
         if call.name == "rename" and once():
             os.rename(next(place.path.iterdir()), call.path)
+            call.cut()
+
+    sftp.script = script
+    (result,) = succeeded([await upload(sftp, place, here)])
+    assert holds(place.path, {"f": content}) and result.moved == SIZE
+
+
+async def test_an_old_file_of_the_same_size_and_time_is_not_taken_for_a_finished_rename(sftp, here):
+    place = sftp.place()
+    content = write_aged(here / "f", SIZE)
+    place.write("f", bytes(SIZE))
+    shutil.copystat(here / "f", place.path / "f")
+    once = first()
+
+    async def script(call):
+        if call.name == "rename" and once():
+            next(place.path.glob("*.part")).unlink()
             call.cut()
 
     sftp.script = script

@@ -69,6 +69,15 @@ def test_the_whole_language_is_read_and_ads_about_no_file_are_passed_over(read, 
     assert read(text) == [("u://h/a", "/s/a")]
 
 
+def test_classad2_gets_each_ad_alone_since_its_parsing_is_quadratic(read, monkeypatch):
+    unusual, given_texts, honest = AD.replace(b"[ ", b"[ Extra = 1 + 1; "), [], input_file.evaluate_new
+    monkeypatch.setattr(
+        input_file, "evaluate_new", lambda text, *rest: given_texts.append(text) or honest(text, *rest)
+    )
+    assert len(read((unusual + b"\n" + AD) * 200)) == 400
+    assert [len(text) for text in given_texts] == [len(unusual)] * 200
+
+
 def test_raw_bytes_are_kept_in_an_ad_of_any_shape(read):
     assert read(b'[Url="u://\xff";LocalFileName="\xc3\xa9"]') == [("u://\udcff", "é")]
 

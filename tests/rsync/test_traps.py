@@ -77,6 +77,19 @@ async def test_a_clean_exit_that_copied_nothing_is_no_success(spy, workdir, uplo
     assert "went whole by SFTP" in result.notes[0]
 
 
+@pytest.mark.parametrize("status", [12, 255])
+@pytest.mark.parametrize("upload", [False, True])
+async def test_an_exit_status_that_says_little_is_explained_by_the_servers_words(
+    spy, workdir, upload, status
+):
+    mover = spy(f"echo 'rsync: mkdir failed: Read-only file system (30)' >&2; exit {status}").mover
+    stale_pair(mover, workdir, {"f": 100})
+    url = mover.place.url()
+    result = await mover.result(Upload(workdir, url) if upload else Download(url, workdir))
+    assert "Read-only file system" in result.notes[0]
+    assert read_tree(workdir) == mover.place.read_tree()
+
+
 def rrsync_with(start_sshd, flags):
     server = start_sshd()
     keys = server.directory / "authorized_keys"
@@ -315,6 +328,14 @@ async def test_uploads_are_flushed_by_rsync_or_else_by_sftp(spy, start_sshd, wor
     stale_pair(mover, workdir, {"f": 100})
     await mover.put(workdir, "")
     assert f'fsync "{mover.place.path}/f"' in log.read_text()
+
+
+async def test_an_upload_that_nothing_can_flush_says_so(start_sshd, workdir):
+    old = start_sshd(path=f"{need_old_rsync().parent}:/usr/bin:/bin", sftp_options="--no-such-option")
+    mover, sent = mover_on(old), write_tree(workdir, {"f": 100})
+    result = await mover.result(Upload(workdir, mover.place.url()))
+    assert mover.place.read_tree() == sent
+    assert "not flushed" in result.notes[0]
 
 
 async def test_a_run_that_is_cut_short_is_tried_again(spy, workdir):

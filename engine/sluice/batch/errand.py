@@ -7,6 +7,8 @@ from sluice.model import Download, Probe, Request, Result, Upload
 from sluice.storage.checksums import Digest
 from sluice.urls import Origin, Url, redact
 
+_VERBS = {Download: "download", Upload: "upload to", Probe: "log in to"}
+
 
 class Errand:
     """`source` and `destination` are set once the request is understood. At least one is on this machine."""
@@ -38,13 +40,7 @@ class Errand:
         if not self.result.error:
             request = self.request
             name = repr(url) if url else redact(request.url)
-            verb = (
-                "download"
-                if isinstance(request, Download)
-                else "log in to"
-                if isinstance(request, Probe)
-                else "upload to"
-            )
+            verb = next(verb for kind, verb in _VERBS.items() if isinstance(request, kind))
             message = error.message if name in error.message else f"cannot {verb} {name}: {error}"
             self.result.error = error.reworded(message, server=url.origin.host or None if url else None)
             self.result.ended = time.time()

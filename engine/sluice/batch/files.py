@@ -54,6 +54,13 @@ class Files:
             await self.caching.keep(errand, destination, path, stat)
         return stat
 
+    async def move_listed(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
+        """For a source that is known to be a file."""
+        stat = await self.move(errand, source, destination, size)
+        if stat.kind == "directory":
+            raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
+        return stat
+
     async def _carry(
         self, errand: Errand, job: Job, source: Url, destination: Url, size: int | None
     ) -> tuple[Stat, tuple[str, ...]]:

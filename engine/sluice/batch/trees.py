@@ -25,9 +25,7 @@ class Directory(NamedTuple):
     source: Url
     destination: Url
     stat: Stat
-    ancestors: tuple[
-        str | None, ...
-    ] = ()  # their versions, which on this machine tell one directory from another
+    ancestors: tuple[str | None, ...] = ()  # their versions, which tell local directories apart
 
     @property
     def far(self) -> Url:
@@ -46,9 +44,7 @@ class Trees:
         self._withheld = frozenset(map(_real_parent, self._options.withheld))
         self._entries = 0
         self._links: list[tuple[Errand, Url, Url, str]] = []
-        self._directories: list[
-            Directory
-        ] = []  # whose mode and time are set last, once nothing more changes them
+        self._directories: list[Directory] = []  # whose mode and time are set once nothing changes them
 
     async def start(self, errand: Errand, stat: Stat) -> None:
         """The request's source has turned out to be a directory."""
@@ -144,7 +140,7 @@ class Trees:
 
     def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:
         errand = parent.errand
-        work = functools.partial(self._move, errand, source, destination, stat.size)
+        work = functools.partial(self._files.move_listed, errand, source, destination, stat.size)
         self._steps.add(errand, errand.far(source, destination), work, (stat.size or 0) > LARGEST_LIGHT)
 
     def _queue_walk(self, directory: Directory) -> None:
@@ -156,10 +152,6 @@ class Trees:
         if stat.kind == "directory" and stat.version in (*parent.ancestors, parent.stat.version):
             raise TransferError(Kind.INVALID, f"the link {link.file_path} leads to a directory that holds it")
         return stat
-
-    async def _move(self, errand: Errand, source: Url, destination: Url, size: int | None) -> None:
-        if (await self._files.move(errand, source, destination, size)).kind == "directory":
-            raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
 
     async def finish(self) -> None:
         if self._options.dry_run:

@@ -98,14 +98,16 @@ class FileUpload:
         in_pieces = host.takes_pieces and self._size > host.first_piece
         target = self._leftovers.temporary_for(job) if await self._leftovers.may_rename(job) else None
         self._temporary = target
+        recognizable = False  # the file could not be taken for the one that it replaces
         if target and in_pieces:
+            early = 0 if host.streams.all else min(self._size // LARGEST_LIGHT, _MOST_EARLY_STREAMS)
             try:
                 async with Tasks() as tasks:
-                    for _ in range(
-                        0 if host.streams.all else min(self._size // LARGEST_LIGHT, _MOST_EARLY_STREAMS)
-                    ):
+                    for _ in range(early):
                         tasks.start_helper(_open_a_stream(job))
+                    replaced = tasks.start(self._look(job.url))
                     reader, stored = await self._send_in_pieces(target)
+                recognizable = not _are_alike(replaced.result(), stored)
             except TransferError as error:
                 if error.kind is not Kind.UNSUPPORTED:
                     raise
@@ -114,17 +116,30 @@ class FileUpload:
         else:
             reader, stored = await self._send_whole(target or job.url)
         await self._verify(reader, stored)
-        if self._temporary:
-            try:
-                with _temporary_must_exist():
-                    await job.call(Transport.rename, self._temporary, job.url)
-            except TransferError as error:
-                if error.kind is not Kind.UNSUPPORTED or host.traits.puts_pieces:
-                    raise
-                host.renames = False
+        return not self._temporary or await self._rename(self._temporary, stored if recognizable else None)
+
+    async def _rename(self, temporary: Url, mark: Stat | None) -> bool:
+        """If an answer is lost, the next try finds nothing to rename. `mark` then shows that it worked."""
+        job = self._job
+        try:
+            with _temporary_must_exist():
+                await job.call(Transport.rename, temporary, job.url)
+        except TransferError as error:
+            if error.kind is Kind.UNSUPPORTED and not job.host.traits.puts_pieces:
+                job.host.renames = False
                 return False
-            self._temporary = None
+            if not (error.kind is Kind.CHANGED and mark and _are_alike(await self._look(job.url), mark)):
+                raise
+        self._temporary = None
         return True
+
+    async def _look(self, url: Url) -> Stat | None:
+        try:
+            return await self._job.call(Transport.stat, url, False)
+        except TransferError as error:
+            if error.passing:
+                raise
+            return None
 
     async def _send_whole(self, target: Url) -> tuple[Reader, Stat | None]:
         job, streams = self._job, self._job.host.streams
@@ -177,13 +192,8 @@ class FileUpload:
         if not TEMPORARY_NAME.fullmatch(record.partial):
             return None
         earlier = job.url.parent.child(record.partial)
-        try:
-            stat = await job.call(Transport.stat, earlier, False)
-        except TransferError as error:
-            if error.passing:
-                raise
-            return None
-        if not record.spans[-1].end <= (stat.size or 0) <= self._size:
+        stat = await self._look(earlier)
+        if not stat or not record.spans[-1].end <= (stat.size or 0) <= self._size:
             return None
         spans.restore(record.spans)
         return self._leftovers.adopt(earlier)
@@ -218,6 +228,10 @@ class FileUpload:
             except (TransferError, TimeoutError):
                 self._leftovers.abandon(job, self._temporary)
             self._temporary = None  # not before, since a cancellation must lead to another try
+
+
+def _are_alike(one: Stat | None, other: Stat | None) -> bool:
+    return bool(one and other and one.same_as(other))
 
 
 async def _open_a_stream(job: Job) -> None:

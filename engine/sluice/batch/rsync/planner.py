@@ -11,7 +11,7 @@ from sluice.batch.rsync.piles import Ends, Parcel, Pile, Way, place, worth_a_run
 from sluice.batch.rsync.server import Server, may_be_a_link
 from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.steps import Steps
-from sluice.errors import Kind, TransferError, unexpected
+from sluice.errors import TransferError, unexpected
 from sluice.metadata import Stat
 from sluice.scheduling.backoff import GaveUp
 from sluice.scheduling.coordinator import Coordinator
@@ -191,10 +191,8 @@ class Planner:
         self.release(parcel)
 
     async def _move(self, parcel: Parcel) -> None:
-        stat = await self.files.move(parcel.errand, *_source_and_destination(parcel), parcel.size)
-        if stat.kind == "directory":
-            raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
-        parcel.learn(stat)
+        source, destination = _source_and_destination(parcel)
+        parcel.learn(await self.files.move_listed(parcel.errand, source, destination, parcel.size))
         self.arrived(parcel)
 
 

@@ -110,10 +110,8 @@ class Connection(ResponseHandler):
         if proxy and url.scheme == "https":
             connection = await connection._tunnel(url, proxy, context)
         transport: Any = connection.transport
-        if (
-            transport and url.scheme == "https" and link.pacer
-        ):  # TLS would read far ahead of the limit, in bursts
-            transport.set_read_buffer_limits(high=link.quantum)
+        if transport and url.scheme == "https" and link.pacer:
+            transport.set_read_buffer_limits(high=link.quantum)  # or TLS would read far ahead, in bursts
         return connection
 
     async def _take(self, sock: socket.socket, context: Any, host: str) -> None:

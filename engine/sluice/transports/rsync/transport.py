@@ -3,11 +3,10 @@
 import contextlib
 import os
 import re
-import time
 from collections.abc import AsyncIterator, Sequence
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat, settling_time
+from sluice.metadata import Stat
 from sluice.network.ssh import lost
 from sluice.tasks import Tasks
 from sluice.transports.rsync.command import far_command
@@ -62,13 +61,10 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             if not count % _LOOKS_A_STEP:
                 await self.link.pace(_LOOK_BYTES * min(len(names) - count, _LOOKS_A_STEP))
             asked.append(sftp.send(wire.STAT, string(base + os.fsencode(name))))
-        now = time.time()
         for name, pending in zip(names, asked, strict=True):
             reply = await pending
             if reply.kind == wire.ATTRS:
-                stat = Fields(reply.body).attributes()
-                wait = settling_time(now - (stat.mtime_ns or 0) / 1e9)
-                found[name] = stat._replace(settles_in=wait) if wait else stat
+                found[name] = Fields(reply.body).attributes()
             elif reply.kind != wire.STATUS:
                 raise sftp.error(reply)
         return found

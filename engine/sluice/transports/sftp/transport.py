@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import os
-import time
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat, settling_time
+from sluice.metadata import Stat
 from sluice.network.link import Link
 from sluice.network.ssh import SshConnection
 from sluice.storage.partial import permission_bits, unique_name
@@ -282,10 +281,7 @@ async def _is_directory(sftp: Session, url: Url) -> bool:
 
 
 def _stat(sftp: Session, reply: Reply) -> Stat:
-    stat = sftp.expect(reply, wire.ATTRS).attributes()
-    # SFTP does not tell the server's time, so the file's age is by our clock.
-    wait = settling_time(time.time() - (stat.mtime_ns or 0) / 1e9)
-    return stat._replace(settles_in=wait) if wait else stat
+    return sftp.expect(reply, wire.ATTRS).attributes()
 
 
 def _attributes(stat: Stat) -> bytes:

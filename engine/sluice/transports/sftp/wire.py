@@ -6,12 +6,13 @@ several times. Here the requests of one turn of the loop share a packet, and dat
 
 import asyncio
 import struct
+import time
 from typing import NamedTuple
 
 import asyncssh
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat, kind_of
+from sluice.metadata import Stat, kind_of, settling_time
 from sluice.network.link import Link
 from sluice.network.ssh import lost
 from sluice.storage.checksums import Data
@@ -82,6 +83,7 @@ class Fields:
             kind_of(mode) if mode and mode >> 12 else "file",
             size,
             None if mtime is None else str(mtime),
+            settling_time(time.time() - (mtime or 0)),  # SFTP does not tell the server's time
             mode=None if mode is None else mode & 0o7777,
             mtime_ns=None if mtime is None else mtime * 10**9,
         )
