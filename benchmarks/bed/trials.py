@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import datasets, measure
 from benchmarks.bed import cgroup
 from benchmarks.bed.hosts import ACCOUNTS, CARDS, LOGIN, PORTS, Bed, address, call
+from benchmarks.bed.memory import keep_warm
 from benchmarks.clients import Toolbox, TrialError, require_success, usage_figures
 from benchmarks.model import Command, Entry, Figure, Job, Scenario, Trial
 from benchmarks.tools import TOOLS, plugins
@@ -35,13 +36,16 @@ class BedTrials:
     def __call__(self, scenario: Scenario, entry: Entry) -> Trial:
         source = datasets.provide(scenario.data, self.bed.memory / "data")
         work = (self.bed.disk if scenario.disk else self.bed.memory) / "work"
+        ballast = self.bed.memory / "ballast"
         shutil.rmtree(work, ignore_errors=True)  # that of a run which was killed
         try:
             (work / "node").mkdir(parents=True)
             (work / "node").chmod(0o1777)
             deliveries = [self._lay_out(scenario, entry, source, work, n) for n in range(scenario.clients)]
+            keep_warm(ballast, scenario.data.size * scenario.clients * 5 // 4)
             return self._time(scenario, entry, deliveries, work)
         finally:
+            ballast.unlink(missing_ok=True)
             shutil.rmtree(work)
 
     def _lay_out(self, scenario: Scenario, entry: Entry, source: Path, work: Path, client: int) -> Delivery:
