@@ -5,6 +5,7 @@ import fcntl
 import os
 import struct
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ class Pacer:
     def __init__(self, buckets: tuple[Bucket, ...], clock: Callable[[], float] = time.monotonic) -> None:
         self._buckets = buckets
         self._clock = clock
-        self._turn = asyncio.Lock()
+        self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
         self.rate = min(bucket.read()[0] for bucket in buckets)
         self._waited = self._waiting_until = 0.0
         self._prepaid = 0
@@ -97,22 +98,36 @@ class Pacer:
         return float(max(*delays, 0.0))
 
     async def pace(self, size: int) -> None:
-        if size <= self._prepaid:
+        if size <= self._prepaid and not self._queue:
             self._prepaid -= size
             return
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.append((size, turn))
+        if len(self._queue) == 1:
+            self._serve()
         try:
-            await self._turn.acquire()
+            await turn
         except asyncio.CancelledError:
-            self.book(size)  # they may have crossed the wire already
+            if turn.cancelled():
+                self.book(size)  # they may have crossed the wire already
             raise
-        try:
-            self._prepaid -= size
-            if self._prepaid < 0:  # a booking takes four system calls, so small ones are made in bulk
-                booked = max(-self._prepaid, self.quantum // 8)
-                self._prepaid += booked
-                if (delay := self.book(booked)) > 0.001:
+
+    def _serve(self) -> None:
+        """All whom one booking covers go on in the same turn of the loop, so their requests share packets."""
+        while self._queue:
+            size, turn = self._queue[0]
+            if not turn.cancelled():
+                if size > self._prepaid and (delay := self._prepay(size)) > 0.001:
                     self._waited += delay
                     self._waiting_until = self._clock() + delay
-                    await asyncio.sleep(delay)
-        finally:
-            self._turn.release()
+                    asyncio.get_running_loop().call_later(delay, self._serve)
+                    return
+                self._prepaid -= size
+                turn.set_result(None)
+            self._queue.popleft()
+
+    def _prepay(self, size: int) -> float:
+        """A booking takes four system calls, so small ones are made in bulk."""
+        booked = max(size - self._prepaid, self.quantum if len(self._queue) > 1 else self.quantum // 8)
+        self._prepaid += booked
+        return self.book(booked)

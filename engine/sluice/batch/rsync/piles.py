@@ -97,10 +97,12 @@ def _climb(near: str, origin: Origin, far_path: str, basis_path: str | None, dep
 
 
 class Pile:
-    def __init__(self, way: Way, timer: asyncio.TimerHandle) -> None:
+    def __init__(self, way: Way, timer: asyncio.TimerHandle, first: bool) -> None:
+        """The `first` pile is smaller, or all runs would end together and leave the link idle."""
         self.timer = timer  # it ends the wait for more
         self.parcels: list[Parcel] = []
         self._byte_cost = _BYTE_COSTS.get(way, _LOCAL_BYTE_COST)
+        self._enough = _FULL_SHARE if first else 2 * _FULL_SHARE
         self._weight = 0.0
         self._large = 0
 
@@ -109,7 +111,7 @@ class Pile:
         self.parcels.append(parcel)
         self._weight += _FILE_COST + parcel.size * self._byte_cost
         self._large += parcel.is_large and self._byte_cost > 0
-        return self._weight >= 2 * _FULL_SHARE or self._large >= _MOST_LARGE
+        return self._weight >= self._enough or self._large >= _MOST_LARGE
 
     def shares(self, runs: int, round_trip: float) -> list[list[Parcel]]:
         """Even shares for at most `runs`. Small files stay with their neighbours."""

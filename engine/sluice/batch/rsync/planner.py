@@ -34,6 +34,7 @@ class Planner:
         self.server = server
         self._tuner = coordinator.host(server.origin).tuner
         self._piles: dict[tuple[Ends, Way], Pile] = {}
+        self._ways_taken: set[Way] = set()
         self._listing = self._looking = 0  # steps that may yet add to the piles
 
     def request(self, errand: Errand) -> None:
@@ -83,7 +84,8 @@ class Planner:
             timer = asyncio.get_running_loop().call_later(
                 _LINGER_SECONDS, self._dispatch, ends, way, _RUNS_A_PILE
             )
-            pile = self._piles[ends, way] = Pile(way, timer)
+            pile = self._piles[ends, way] = Pile(way, timer, first=way not in self._ways_taken)
+            self._ways_taken.add(way)
         if pile.add(parcel):
             self._dispatch(ends, way, _RUNS_A_PILE)
 

@@ -53,7 +53,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         link = self._link
         window = link.route.settings.ssh.window or _WINDOW
         if link.pacer:  # a larger one would fill in bursts that show on the wire
-            return min(window, max(int(link.pacer.rate * max(3 * link.round_trip, 0.04)), _LEAST_WINDOW))
+            return min(window, max(int(link.pacer.rate * max(3 * link.round_trip, 0.01)), _LEAST_WINDOW))
         return window
 
     @property

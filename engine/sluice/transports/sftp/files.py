@@ -35,6 +35,11 @@ class Reads:
         self._flight.append(self._request(self._asked, size))
         self._asked += size
 
+    async def ask_in_turn(self) -> None:
+        await self._link.pace(self._next_size() + _FRAMING)
+        if self._asked < self._writer.end:
+            self.ask()
+
     def _next_size(self) -> int:
         return min(self._session.read_size, self._link.quantum, self._writer.end - self._asked)
 
@@ -50,9 +55,7 @@ class Reads:
                 has_room = window.hold(self, self._asked - writer.position) or not flight
                 arrived = flight and flight[0][2].done()
                 if self._asked < writer.end and has_room and not (arrived and link.pacer):
-                    await link.pace(self._next_size() + _FRAMING)
-                    if self._asked < writer.end:
-                        self.ask()
+                    await self.ask_in_turn()
                     asked_more = True
                     continue
                 size, sent, pending = flight.popleft()

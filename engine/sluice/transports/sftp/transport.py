@@ -30,7 +30,7 @@ from sluice.urls import Url
 _READ, _WRITE, _CREATE_NEW = 0x1, 0x2, 0x2 | 0x8 | 0x20
 _NO_ATTRIBUTES = uint32(0)
 _REQUEST_BYTES = 400  # what opening, checking and closing a file adds to the traffic
-_MOST_READDIRS = 64
+_READDIR_BYTES = 16 * 1024  # about one answer
 
 
 class SftpTransport(Transport):
@@ -89,6 +89,9 @@ class SftpTransport(Transport):
             if stat.size is None:
                 raise TransferError(Kind.UNSUPPORTED, "the server does not tell the file's size")
             writer.begin(stat if ranged else stat._replace(ranges=False))
+            if not after and 0 < stat.size == writer.remaining <= min(SMALL_FILE, self.link.quantum):
+                await reads.ask_in_turn()
+                after = sftp.send(wire.FSTAT, handle)
             if await reads.finish() or not after:
                 if (stat.size or 0) > SMALL_FILE:
                     return
@@ -211,7 +214,7 @@ class SftpTransport(Transport):
         handle = string(sftp.expect(await sftp.send(wire.OPENDIR, _path(url)), wire.HANDLE).string())
         try:
             sftp.expect(await entered, wire.ATTRS)
-            listing = await _read_directory(sftp, handle)
+            listing = await _read_directory(sftp, self.link, handle)
         finally:
             sftp.send(wire.CLOSE, handle)
         links = [
@@ -242,12 +245,13 @@ async def _check_takes_pieces(sftp: Session, url: Url) -> None:
     raise unsupported("take a file in pieces")
 
 
-async def _read_directory(sftp: Session, handle: bytes) -> Listing:
+async def _read_directory(sftp: Session, link: Link, handle: bytes) -> Listing:
     listing: Listing = []
     at_once, seen, ended = 2, 0, False
     while not ended:
         for pending in [sftp.send(wire.READDIR, handle) for _ in range(at_once)]:
             reply = await pending
+            await link.pace(len(reply.body))
             if status_of(reply) == wire.EOF:
                 ended = True
                 continue
@@ -260,7 +264,7 @@ async def _read_directory(sftp: Session, handle: bytes) -> Listing:
                     listing.append((name, stat))
             if seen > MAX_DIRECTORY_ENTRIES + 2:
                 raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
-        at_once = min(4 * at_once, _MOST_READDIRS)
+        at_once = min(4 * at_once, max(link.quantum // _READDIR_BYTES, 2))
     return listing
 
 
