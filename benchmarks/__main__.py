@@ -160,9 +160,8 @@ def compare(before: Path, after: Path) -> None:
 
 def main() -> None:
     os.umask(0o022)  # the bed's accounts read what root writes
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # clients have sessions of their own to be ended
+    # Clients have sessions of their own, so we must live to end them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         cli(prog_name="python -m benchmarks")
     except (BenchmarkError, OSError) as error:

@@ -46,10 +46,8 @@ class Descendants:
             with contextlib.suppress(OSError):
                 parents[pid] = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
         self._seen = alive
-        while (
-            found := {pid for pid, up in parents.items() if up == os.getpid() or up in self._ours}
-            - self._ours
-        ):
+        us = os.getpid()
+        while found := {pid for pid, up in parents.items() if up == us or up in self._ours} - self._ours:
             self._ours |= found
         self._ours &= alive
         return set(self._ours)

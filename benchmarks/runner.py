@@ -21,9 +21,7 @@ def run_all(
             shift = turn % max(len(scenario.entries), 1)  # no entry always goes first, or after the same one
             for entry in scenario.entries[shift:] + scenario.entries[:shift]:
                 earlier = results.trials.get(scenario.name, {}).get(entry.name, [])
-                if results.error(scenario.name, entry.name) or any(
-                    t.figures["seconds"] > enough for t in earlier
-                ):
+                if any(trial.error or trial.figures["seconds"] > enough for trial in earlier):
                     continue
                 try:
                     trial = attempt(scenario, entry)

@@ -54,16 +54,15 @@ class ServerTrials:
         sandbox = self.work / "sandbox"
         (sandbox / "input").mkdir(parents=True)
         directory, _, name = scenario.link.rpartition("/")
-        settings = {**scenario.settings, **entry.settings}
         job = Job(
-            directory,
-            sandbox / "input",
-            (unquote(name),),
-            False,
-            sandbox,
-            settings,
-            getpass.getuser(),
-            entry.slot_memory,
+            url=directory,
+            local=sandbox / "input",
+            names=(unquote(name),),
+            upload=False,
+            sandbox=sandbox,
+            settings={**scenario.settings, **entry.settings},
+            account=getpass.getuser(),
+            slot_memory=entry.slot_memory,
         )
         try:
             return self._upload(scenario, entry, job) if scenario.upload else self._download(entry, job)
@@ -85,9 +84,7 @@ class ServerTrials:
 
     def _upload(self, scenario: Scenario, entry: Entry, job: Job) -> Trial:
         source = datasets.provide(scenario.data, self.work / "data")
-        url = (
-            f"{scenario.link}/{self.prefix}-{secrets.token_hex(4)}"  # new, so nothing is skipped or replaced
-        )
+        url = f"{scenario.link}/{self.prefix}-{secrets.token_hex(4)}"  # new, so that nothing is skipped
         back = replace(job, url=url, names=tuple(scenario.data.sizes()))
         trial = self._run(entry, replace(back, local=source, upload=True))
         self._run(Entry("sluice", "sluice"), replace(back, settings=scenario.settings))

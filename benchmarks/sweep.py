@@ -42,7 +42,6 @@ def winner(scenario: Scenario, results: Results) -> str:
     if best is plain:
         return f"# {scenario.name}: the defaults win, at {seconds:.2f} s\n"
     usual = results.median(scenario.name, plain.name)
-    heading = f"# {scenario.name}: {seconds:.2f} s" + (
-        f", against {usual:.2f} s at the defaults" if usual else ""
-    )
-    return f"{heading}\n" + to_toml({k: v for k, v in best.settings.items() if plain.settings.get(k) != v})
+    against = f", against {usual:.2f} s at the defaults" if usual else ""
+    own = {key: value for key, value in best.settings.items() if plain.settings.get(key) != value}
+    return f"# {scenario.name}: {seconds:.2f} s{against}\n{to_toml(own)}"

@@ -1,5 +1,6 @@
 """Fixtures for every test. Servers are real, listen on loopback and never run as root."""
 
+import collections
 import contextlib
 import os
 from pathlib import Path
@@ -26,6 +27,10 @@ def pytest_runtest_setup(item):
 
 
 def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = collections.Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"Left out {count:5} tests: {reason}", yellow=True)
     if _skips_in_ci(terminalreporter):
         terminalreporter.write_line("FAILED: with CI=true, no test may be skipped", red=True)
 

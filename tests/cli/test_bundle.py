@@ -11,12 +11,18 @@ from sluice_cli.bundle.fit import Fit, fit_of
 from tests.cli.bundles import build_bundle
 from tests.support.account import account, hand_over, unprivileged
 from tests.support.files import MIB, read_tree, write_tree
+from tests.support.needs import need_program
 
 pytestmark = pytest.mark.timeout(400)
 
 SYSTEM_LIBRARIES = ["libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"]
 SYSTEM_LIBRARIES += ["libresolv.so.2", "libz.so.1", "libgcc_s.so.1", "libstdc++.so.6"]
 CALL = ("-infile", "in.ads", "-outfile", "out.ads")
+
+
+@pytest.fixture(autouse=True)
+def binutils():
+    need_program("objdump", "binutils")
 
 
 @pytest.fixture
