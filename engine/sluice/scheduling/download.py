@@ -30,7 +30,10 @@ class StartOver(Exception):
 
 
 class FileDownload:
-    """The first request carries data. Its answer tells the size, and whether pieces can be joined safely."""
+    """The first request carries data. Its answer tells the size, and whether pieces can be joined safely.
+
+    A subclass that has another source of bytes extends `fetch`, `find_head_start` and `fetch_large`.
+    """
 
     def __init__(
         self, job: Job, path: str, *, flush: bool, resumable: bool, pinned: Digest | None, size: int | None
@@ -40,9 +43,9 @@ class FileDownload:
         self._path = path
         self._flush = flush
         self._resumable = resumable
-        self._pinned = pinned
+        self.pinned = pinned
         self._listed_size = size
-        self._ranged = self._wants_digests = True
+        self.ranged = self._wants_digests = True
         self._waited_for: Stat | None = None  # a young file, as it was when we began to wait
         self._furthest = 0
         self._journal: Journal | None = None
@@ -74,7 +77,7 @@ class FileDownload:
         while True:
             began = time.monotonic()
             try:
-                stat = await self._fetch(resuming)
+                stat = await self.fetch(resuming)
                 break
             except StartOver as later:
                 await asyncio.sleep(later.delay)
@@ -89,12 +92,12 @@ class FileDownload:
         return stat._replace(size=self.spans.size)
 
     async def _prepare_another_try(self, error: TransferError, began: float) -> None:
-        if error.kind is Kind.BAD_RANGE and self._ranged:
-            self._ranged = False
+        if error.kind is Kind.BAD_RANGE and self.ranged:
+            self.ranged = False
         elif error.kind in (Kind.CHANGED, Kind.CORRUPT) and not isinstance(error, GaveUp):
             # Mirrors under one name may differ in their validators, or a cache in its pieces.
             if await self._job.restart(error) > 1 or error.kind is Kind.CORRUPT:
-                self._ranged = False
+                self.ranged = False
         else:
             if error.kind is Kind.STALLED and not self._stat:
                 self._wants_digests = False  # the server may be reading all of a huge file for one
@@ -108,13 +111,19 @@ class FileDownload:
             self._journal.clear()
         self.partial.resize(0)
 
-    async def _fetch(self, resuming: bool) -> Stat:
+    def empty(self) -> None:
+        """Before another writes to the partial file: no journal may vouch for what it held."""
+        self._drop_orphaned_journal()
+        self._discard()
+
+    async def fetch(self, resuming: bool) -> Stat:
+        """One try at filling and verifying the partial file. After a failure, the file is emptied."""
         self._stat = self._verifier = None
         self.spans = Spans(UNBOUNDED)
         pieces = Pieces(self._job, self.spans, self._writer, self._get)
         pieces.joinable = False
-        if resuming and (stat := await self._resume(pieces)):
-            await self._fetch_large(stat, pieces)
+        if resuming and (stat := await self.find_head_start(pieces)):
+            await self.fetch_large(stat, pieces)
         else:
             stat = await self._fetch_from_the_start(pieces)
         if stat.kind != "file":
@@ -128,9 +137,18 @@ class FileDownload:
         await self._verify(stat, look_again=pieces.failed or self.spans.size > SMALL_FILE)
         return stat
 
+    async def find_head_start(self, pieces: Pieces[Writer]) -> Stat | None:
+        """Put what the partial file already holds in `spans`, and return the source that it is of."""
+        return await self._resume(pieces)
+
+    def adopt(self, settled: Stat, pieces: Pieces[Writer]) -> None:
+        """Go on with a source whose version has been trusted before."""
+        self._waited_for = settled
+        self._learn(settled, pieces)
+
     async def _fetch_from_the_start(self, pieces: Pieces[Writer]) -> Stat:
         streams = self._job.host.streams
-        first = self._writer(0, self._job.host.first_piece if self._ranged else UNBOUNDED)
+        first = self._writer(0, self._job.host.first_piece if self.ranged else UNBOUNDED)
         first.wants_digests = self._wants_digests
         async with Tasks() as tasks:
 
@@ -138,7 +156,7 @@ class FileDownload:
                 if not self._stat:
                     self._learn(stat, pieces)
                     if stat.kind == "file" and self.spans.size > min(SMALL_FILE, first.end):
-                        tasks.start(self._fetch_large(stat, pieces))
+                        tasks.start(self.fetch_large(stat, pieces))
 
             first.on_stat = on_stat
             try:
@@ -156,14 +174,14 @@ class FileDownload:
         if stat.size is not None:
             self.spans.size = stat.size
             self._job.expect(stat.size)
-        if digest := self._pinned or (stat.digests[0] if stat.digests else None):
-            whose = "the pinned checksum" if self._pinned else "the server's"
+        if digest := self.pinned or (stat.digests[0] if stat.digests else None):
+            whose = "the pinned checksum" if self.pinned else "the server's"
             self._verifier = Verifier(digest, whose, self.partial.fd)
             if digest[0] in EMPTY_SUMS and self._job.host.traits.sees_bytes:
                 self.spans.algorithm = digest[0]
-        pieces.joinable = stat.ranges and bool(digest or (stat.version and not self._is_young(stat)))
+        pieces.joinable = stat.ranges and bool(digest or (stat.version and not self.is_young(stat)))
 
-    def _is_young(self, stat: Stat) -> bool:
+    def is_young(self, stat: Stat) -> bool:
         """A file whose time lies in the future proves itself by staying the same while we wait."""
         return stat.settles_in > 0 and not (self._waited_for and stat.same_as(self._waited_for))
 
@@ -183,18 +201,18 @@ class FileDownload:
     def _source_key(self, stat: Stat) -> str:
         return source_key(self._job.url.identity, stat)
 
-    async def _fetch_large(self, stat: Stat, pieces: Pieces[Writer]) -> None:
+    async def fetch_large(self, stat: Stat, pieces: Pieces[Writer]) -> None:
         """Runs beside the first piece."""
         if stat.size is None:
             return
-        if stat.version and self._is_young(stat) and not self._verifier:
+        if stat.version and self.is_young(stat) and not self._verifier:
             if self._waited_for:
                 self._waited_for = None
                 raise changed()
             self._waited_for = stat
             raise StartOver(stat.settles_in)
         if stat.ranges and not pieces.joinable and self.spans.first_gap():
-            self._ranged = False
+            self.ranged = False
             raise StartOver
         with (
             self._job.coordinator.room.reserved(self.partial, self.spans),
@@ -240,19 +258,19 @@ class FileDownload:
             raise
 
     def _writer(self, start: int, end: int) -> Writer:
-        algorithm = self.spans.algorithm if self._stat else self._pinned and self._pinned[0]
+        algorithm = self.spans.algorithm if self._stat else self.pinned and self.pinned[0]
         summed = algorithm in EMPTY_SUMS and self._job.host.traits.sees_bytes
         return Writer(self.partial.file, start, end, self._stat, [algorithm] if algorithm and summed else [])
 
     async def _get(self, lease: Lease, writer: Writer) -> None:
-        await self._job.attempt(lease, Transport.get, writer, self._job.url, self._ranged)
+        await self._job.attempt(lease, Transport.get, writer, self._job.url, self.ranged)
 
     async def _verify(self, stat: Stat, look_again: bool) -> None:
         self.verified = () if stat.size is None else ("size",)
         if self._verifier:
             await self._verifier.check(self.spans.size, self.spans.whole_sum())
             self.verified += (self._verifier.algorithm,)
-        elif stat.version and (not look_again or await self._is_unchanged(stat)) and not self._is_young(stat):
+        elif stat.version and (not look_again or await self._is_unchanged(stat)) and not self.is_young(stat):
             self.verified += ("version",)
 
     async def _is_unchanged(self, stat: Stat) -> bool:

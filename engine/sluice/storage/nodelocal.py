@@ -93,7 +93,7 @@ class Sets:
         if not found:
             raise _missing(name, f"holds no {relative or 'files'} on this machine, {os.uname().nodename}")
         if len(found) == 1:
-            return found[-1]
+            return found[0]
         gathered = self._new_place() / "files"
         _gather(found, gathered)
         return gathered

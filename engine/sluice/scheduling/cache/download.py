@@ -5,8 +5,9 @@ import asyncio
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.scheduling.cache.filler import Filler
-from sluice.scheduling.cache.follower import Follower, Taken, Turn
+from sluice.scheduling.cache.follower import Follower, Taken
 from sluice.scheduling.cache.node_cache import LOOK_SECONDS, NodeCache, entry_name, proofs
+from sluice.scheduling.cache.turn import Turn
 from sluice.scheduling.download import FileDownload, StartOver
 from sluice.scheduling.job import Job
 from sluice.scheduling.pieces import Pieces
@@ -37,21 +38,23 @@ class CachedDownload(FileDownload):
         size: int | None,
     ) -> None:
         super().__init__(job, path, flush=flush, resumable=resumable, pinned=pinned, size=size)
+        self.job = job
         self._cache = cache
-        self._turn = Turn(cache, entry_name(job))
+        self._turn = Turn(cache.claims, entry_name(job))
         self._worth_waiting = size is not None
         self._may_start_over = self._contradicted = False
         self._start: Taken | None = None
         self._filler: Filler | None = None
 
-    async def _fetch(self, resuming: bool) -> Stat:
+    async def fetch(self, resuming: bool) -> Stat:
         try:
             await self._take_from_cache(resuming)
             if self._start and self._start.whole:
                 return self._hit(self._start.stat)
-            stat = await super()._fetch(resuming or bool(self._start))
+            stat = await super().fetch(resuming or bool(self._start))
             await self._finish_entry(stat)
-            self._job.result.bytes_saved += sum(end - start for start, end, _ in self._started_with)
+            if self._start:
+                self.job.result.bytes_saved += sum(end - start for start, end, _ in self._start.spans)
             return stat
         except TransferError as error:
             if self._filler and error.kind in (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE):
@@ -64,50 +67,40 @@ class CachedDownload(FileDownload):
             self._turn.release()
 
     async def _take_from_cache(self, resuming: bool) -> None:
-        follower = Follower(self._cache, self._job, self._turn, self.partial, self._pinned, self._empty)
+        follower = Follower(self._cache, self.job, self._turn, self.partial, self.pinned, self.empty)
         self._start = start = await follower.run(self._worth_waiting, only_whole=resuming)
         self._may_start_over = not (self._worth_waiting or resuming or self._turn.taken or follower.alone)
         self._contradicted = follower.contradicted
-        if start and not (start.whole or (start.stat.ranges and self._ranged)):
+        if start and not (start.whole or (start.stat.ranges and self.ranged)):
             self._start = None
         if follower.touched and not self._start:
-            self._discard()
-
-    def _empty(self) -> None:
-        """No journal may vouch for what the file held before, should we be killed while we copy."""
-        self._drop_orphaned_journal()
-        self._discard()
-
-    @property
-    def _started_with(self) -> list[Span]:
-        return self._start.spans if self._start else []
+            self.empty()
 
     def _hit(self, stat: Stat) -> Stat:
         self.spans = Spans(stat.size or 0)
-        self.verified = ("size", self._pinned[0] if self._pinned else "version")
-        self._job.result.cache_hits += 1
-        self._job.result.bytes_saved += self.spans.size
+        self.verified = ("size", self.pinned[0] if self.pinned else "version")
+        self.job.result.cache_hits += 1
+        self.job.result.bytes_saved += self.spans.size
         return stat
 
-    async def _resume(self, pieces: Pieces[Writer]) -> Stat | None:
+    async def find_head_start(self, pieces: Pieces[Writer]) -> Stat | None:
         if not self._start:
-            return await super()._resume(pieces)
-        stat = self._waited_for = self._start.stat  # the entry was made of a file that had settled
-        self._learn(stat, pieces)
+            return await super().find_head_start(pieces)
+        self.adopt(self._start.stat, pieces)
         same_sums = self.spans.algorithm == ALGORITHM
         self.spans.restore(span if same_sums else span._replace(sum=None) for span in self._start.spans)
-        return stat
+        return self._start.stat
 
-    async def _fetch_large(self, stat: Stat, pieces: Pieces[Writer]) -> None:
+    async def fetch_large(self, stat: Stat, pieces: Pieces[Writer]) -> None:
         if self._may_start_over and self._key(stat) and not self._turn.take() and self._is_large(stat):
             self._worth_waiting = True
             raise StartOver
         async with Tasks() as tasks:
             tasks.start_helper(self._trail(stat))
-            await super()._fetch_large(stat, pieces)
+            await super().fetch_large(stat, pieces)
 
     def _is_large(self, stat: Stat) -> bool:
-        return (stat.size or 0) > self._job.host.first_piece
+        return (stat.size or 0) > self.job.host.first_piece
 
     async def _trail(self, stat: Stat) -> None:
         while self._turn.taken:
@@ -123,11 +116,11 @@ class CachedDownload(FileDownload):
         if not (key := self._key(stat)):
             self._turn.release()
         elif self._turn.held:
-            contents = Contents(repr(self._job.url), key, self.spans.size, [])
+            contents = Contents(repr(self.job.url), key, self.spans.size, [])
             self._filler = self._filler or Filler(self._cache, self._turn.name, contents, self.partial.fd)
             await self._filler.catch_up(written)
             if self._filler.failure:
-                self._job.result.note(f"a file was not put in the node cache: {self._filler.failure}")
+                self.job.result.note(f"a file was not put in the node cache: {self._filler.failure}")
                 self._turn.release()
 
     async def _finish_entry(self, stat: Stat) -> None:
@@ -144,4 +137,4 @@ class CachedDownload(FileDownload):
     def _key(self, stat: Stat) -> str | None:
         if not self._cache.takes(stat.size):
             return None
-        return next(iter(proofs(self._turn.name, stat, self._pinned, self._is_young(stat))), None)
+        return next(iter(proofs(self._turn.name, stat, self.pinned, self.is_young(stat))), None)

@@ -9,6 +9,7 @@ from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.scheduling.cache.mirror import Mirror
 from sluice.scheduling.cache.node_cache import NodeCache, proofs
+from sluice.scheduling.cache.turn import Turn
 from sluice.scheduling.job import Job
 from sluice.scheduling.verification import Verifier
 from sluice.storage.cache.entry import ALGORITHM, Contents, Entry
@@ -27,33 +28,6 @@ class Taken(NamedTuple):
     stat: Stat
     spans: list[Span]
     whole: bool
-
-
-class Turn:
-    """One download's claim to be the one that fetches its file."""
-
-    def __init__(self, cache: NodeCache, name: str) -> None:
-        self.name = name
-        self.taken = False
-        self.impossible = False  # claims cannot be made, so nobody is waited for and nothing is cached
-        self._claims = cache.claims
-
-    def take(self) -> bool:
-        try:
-            self.taken = self.held or self._claims.take(self.name)
-        except OSError:
-            self.taken, self.impossible = False, True
-        return self.taken
-
-    @property
-    def held(self) -> bool:
-        """It is lost if the batch is suspended for long."""
-        return self.taken and self._claims.holds(self.name)
-
-    def release(self) -> None:
-        if self.taken:
-            self.taken = False
-            self._claims.release(self.name)
 
 
 class Follower:

@@ -64,9 +64,8 @@ class Entry:
             if not fields or fields["format"] != FORMAT or footprint(fields["size"]) != status.st_size:
                 return None
             spans = [Span(*map(int, span)) for span in fields["spans"]]
-            return Contents(
-                str(fields["url"]), fields["source"], fields["size"], spans, bool(fields["sealed"])
-            )
+            url, sealed = str(fields["url"]), bool(fields["sealed"])
+            return Contents(url, fields["source"], fields["size"], spans, sealed)
         except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None  # root lists what any user may have written
 

@@ -92,7 +92,8 @@ class Store:
         gone = []
         for victim in victims:
             with self.usage.own(PATIENCE) as used:
-                gone += [victim] if self._evict(used, victim) else []
+                if self._evict(used, victim):
+                    gone.append(victim)
         return gone
 
     def tidy(self) -> list[Stored]:
@@ -140,7 +141,8 @@ class Store:
         while 0 < missing <= self._evictable_bytes:
             victim = self._evictable.pop()
             self._evictable_bytes -= victim.footprint
-            missing -= victim.footprint if self._evict(used, victim) else 0
+            if self._evict(used, victim):
+                missing -= victim.footprint
 
     def _ask_for_room(self, needed: int, cap: int) -> None:
         self._refused += needed
