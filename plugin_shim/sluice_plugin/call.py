@@ -18,10 +18,12 @@ from sluice_plugin.results import Outcome, result_ad
 from sluice_plugin.sandbox import Sandbox
 from sluice_plugin.uploads import plan_uploads
 
+_NO_FILE = FileAd("", "")
+
 
 def serve(infile: str, outfile: str, *, upload: bool) -> int:
     """Returns the exit status. It is 0 only if all succeeded: HTCondor would run a job without its input."""
-    ads = [FileAd("", "")]  # even an unreadable input file needs a result
+    ads = [_NO_FILE]  # even an unreadable input file needs a result
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _interrupt)
@@ -48,18 +50,22 @@ def _transfer(ads: list[FileAd], sandbox: Sandbox, upload: bool) -> list[Outcome
 
 def _report(outcomes: list[Outcome], outfile: str, upload: bool) -> int:
     failure = next((outcome for outcome in reversed(outcomes) if outcome.error), None)
-    try:
-        try:
-            write_ads(outfile, (result_ad(outcome, upload) for outcome in outcomes))
-        except OSError as fault:
-            # On a full disk there is still room for one ad.
-            failure = failure or Outcome(Item(outcomes[-1].item.ad, error=local_error(fault, outfile)))
-            write_ads(outfile, [result_ad(failure, upload)])
-    except OSError as fault:
-        print(f"sluice-plugin: cannot write the results: {local_error(fault, outfile)}", file=sys.stderr)
+    if error := _write(outcomes, outfile, upload):
+        # On a full disk there is still room for one ad.
+        failure = failure or Outcome(Item(outcomes[-1].item.ad if outcomes else _NO_FILE, error=error))
+        if error := _write([failure], outfile, upload):
+            print(f"sluice-plugin: cannot write the results: {error}", file=sys.stderr)
     if failure:
         print(f"sluice-plugin: {failure.error}", file=sys.stderr)
     return 1 if failure else 0
+
+
+def _write(outcomes: list[Outcome], outfile: str, upload: bool) -> TransferError | None:
+    try:
+        write_ads(outfile, (result_ad(outcome, upload) for outcome in outcomes))
+    except OSError as fault:
+        return local_error(fault, outfile)
+    return None
 
 
 def _interrupt(*_: object) -> None:

@@ -25,7 +25,7 @@ def plan_downloads(ads: list[FileAd], context: Context) -> list[Item]:
         if ad.path in trusted:
             why = f"{trusted[ad.path]} decides what is trusted, so it cannot come from a URL"
             raise TransferError(Kind.INVALID, f"{why}; list it as an ordinary file in transfer_input_files")
-        if ad.url.endswith(CHECK_ONLY) or nodelocal.release(ad.url, context):
+        if ad.url.endswith(CHECK_ONLY) or nodelocal.is_release(ad.url):
             items.append(Item(ad))
             continue
         checksum = checksums.get(os.path.basename(ad.path)) if checksums else None
@@ -33,6 +33,7 @@ def plan_downloads(ads: list[FileAd], context: Context) -> list[Item]:
         items.append(Item(ad, (Download(url, ad.path, checksum),)))
     # First in the batch, so that a refused key is known before the inputs have moved.
     items[0] = replace(items[0], requests=(*check_outputs(context), *items[0].requests))
+    nodelocal.release_sets([ad.url for ad in ads], context)
     return items
 
 

@@ -41,20 +41,17 @@ class Job:
     @property
     def input_names(self) -> set[str]:
         """The names that the job's executable and inputs have in the sandbox."""
-        return {
-            name_in_sandbox(entry) for entry in [self.ad.text("Cmd") or "", *self.file_list("TransferInput")]
-        }
+        return set(map(name_in_sandbox, [self.ad.text("Cmd") or "", *self.file_list("TransferInput")]))
 
     @property
     def remaps(self) -> dict[str, str]:
         """`transfer_output_remaps`, in which a backslash escapes `;` and `=`."""
         remaps = {}
         for rule in re.split(r"(?<!\\);", self.ad.text("TransferOutputRemaps") or ""):
-            sides = [
-                re.sub(r"\\([;=])", r"\1", side.strip()) for side in re.split(r"(?<!\\)=", rule, maxsplit=1)
-            ]
+            sides = re.split(r"(?<!\\)=", rule, maxsplit=1)
             if len(sides) == 2:
-                remaps[sides[0]] = sides[1]
+                name, target = (re.sub(r"\\([;=])", r"\1", side.strip()) for side in sides)
+                remaps[name] = target
         return remaps
 
     def file_list(self, name: str) -> list[str]:

@@ -25,22 +25,37 @@ def engine_url(url: str, job: Job) -> str:
     return f"nodelocal://{f'{writer}@' if writer else ''}{prefix}{url[start.end() :]}"
 
 
-def release(url: str, context: Context) -> bool:
-    """Carry out `nodelocal://NAME/.sluice-release`. False for any other URL."""
-    asked = _RELEASE.fullmatch(url)
-    if not asked:
-        return False
-    name, prefix = asked[1], _prefix(context.job)
-    if not (name or prefix):
-        raise TransferError(Kind.INVALID, f"{url} names no set; write nodelocal://NAME/.sluice-release")
+def is_release(url: str) -> bool:
+    return bool(_RELEASE.fullmatch(url))
+
+
+def release_sets(urls: list[str], context: Context) -> None:
+    """Carry out each `nodelocal://NAME/.sluice-release`. With no name, all sets of the job's scope go."""
+    names = {asked[1] for asked in map(_RELEASE.fullmatch, urls) if asked}
+    if not names:
+        return
+    prefix = _prefix(context.job)
+    if "" in names and not prefix:
+        why = "nodelocal:///.sluice-release names no set"
+        raise TransferError(Kind.INVALID, f"{why}; write nodelocal://NAME/.sluice-release")
+    _check_unread(names, urls)
     if context.job.shares_account:  # nothing was kept, and what is there is not this person's
-        return True
+        return
     from sluice.storage.nodelocal import Sets
 
     with contextlib.closing(Sets.of_caller(context.settings.node)) as sets:
-        for each in [prefix + name] if name else [kept for kept in sets.names() if kept.startswith(prefix)]:
-            sets.release(each)
-    return True
+        for kept in sets.names():
+            if kept.startswith(prefix) and not names.isdisjoint(("", kept.removeprefix(prefix))):
+                sets.release(kept)
+
+
+def _check_unread(released: set[str], urls: list[str]) -> None:
+    for url in urls:
+        if (start := _SET.match(url)) and not is_release(url):
+            name = url[start.end() :].partition("/")[0]
+            if name in released or "" in released:
+                why = f"this job would release nodelocal://{name} before it has read it"
+                raise TransferError(Kind.INVALID, f"{why}; release the set in a later job")
 
 
 def _prefix(job: Job) -> str:

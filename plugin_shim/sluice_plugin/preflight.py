@@ -14,16 +14,10 @@ def check_outputs(context: Context) -> list[Probe]:
     if nraorsync.output_names(context):
         nraorsync.check_submit_file(context)
     destination = job.ad.text("OutputDestination")
-    remaps = {} if destination else job.remaps  # HTCondor ignores them beside a destination
-    remapped: dict[str, str] = {}
-    for name, url in remaps.items():
-        if context.serves(url) and remapped.setdefault(url, name) != name:
-            why = f"transfer_output_remaps sends both {remapped[url]} and {name} to {redact(url)}"
-            raise TransferError(Kind.INVALID, f"{why}; give each its own URL")
+    # HTCondor ignores remaps beside a destination.
+    outputs = [destination] if destination else _remapped_urls(context)
     probes = {}
-    for typed in filter(
-        context.serves, [destination or "", job.ad.text("CheckpointDestination") or "", *remapped]
-    ):
+    for typed in filter(context.serves, [*outputs, job.ad.text("CheckpointDestination") or ""]):
         if scheme_of(typed) == "nodelocal":
             _check_nodelocal(context)
         url = nraorsync.engine_url(typed, context)
@@ -31,6 +25,15 @@ def check_outputs(context: Context) -> list[Probe]:
         if origin.scheme in SSH_SCHEMES:
             probes[origin] = Probe(url)
     return list(probes.values())
+
+
+def _remapped_urls(context: Context) -> list[str]:
+    names: dict[str, str] = {}
+    for name, url in context.job.remaps.items():
+        if context.serves(url) and names.setdefault(url, name) != name:
+            why = f"transfer_output_remaps sends both {names[url]} and {name} to {redact(url)}"
+            raise TransferError(Kind.INVALID, f"{why}; give each its own URL")
+    return list(names)
 
 
 def _check_nodelocal(context: Context) -> None:

@@ -73,9 +73,8 @@ def _shown_url(url: str, path: str) -> str:
     if "?" not in url and "@" not in url:
         return url
     directory, _, name = url.rpartition("/")
-    return (
-        f"{redact(directory)}/{name}" if "?" not in directory and path.endswith(f"/{name}") else redact(url)
-    )
+    ends_in_own_name = "?" not in directory and path.endswith(f"/{name}")
+    return f"{redact(directory)}/{name}" if ends_in_own_name else redact(url)
 
 
 def _sum(results: Sequence[Result]) -> Result:

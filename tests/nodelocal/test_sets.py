@@ -175,6 +175,14 @@ def test_scopes_keep_one_name_apart_and_are_released_one_by_one(job):
     assert [fetch(job(**scope), "nodelocal://s/f") for scope in (ten, {})] == [{"f": b"ten"}, {"f": b"none"}]
 
 
+@pytest.mark.parametrize("released", ["s", ""])
+def test_a_job_that_would_release_its_own_input_is_refused_and_the_set_stays(job, released):
+    files = keep(job(**DAG), "nodelocal://s", {"f": 10})
+    call = job(**DAG).download("nodelocal://s/f", f"nodelocal://{released}/.sluice-release")
+    assert "in a later job" in call.reason
+    assert fetch(job(**DAG), "nodelocal://s/f", "nodelocal://other/.sluice-release") == files
+
+
 def test_the_wrong_machine_is_told_from_a_wrong_path(job):
     assert f"is not on this machine, {os.uname().nodename}" in job().download("nodelocal://s/f").reason
     keep(job(), "nodelocal://s", {"f": 1})

@@ -121,6 +121,16 @@ def test_with_no_room_for_all_results_the_cause_is_still_written(starter, disk):
     assert error_data(call)["FailureType"] == "NoSpace"
 
 
+@pytest.mark.parametrize("about_a_file", [True, False])
+def test_results_that_cannot_be_written_fail_the_call_with_one_cause(starter, disk, about_a_file):
+    disk.write("a", 10)
+    starter.infile.write_text(file_ad(disk.url("a"), "a") if about_a_file else '[ Protocol = "file" ]')
+    command = [*starter.command, "-infile", starter.infile, "-outfile", "absent/out"]
+    done = subprocess.run(command, cwd=starter.sandbox, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "cannot write the results: local path absent/out" in done.stderr
+
+
 def test_the_result_file_is_made_where_htcondor_has_not(starter):
     command = [*starter.command, "-outfile", "out", "-infile", "absent"]
     assert subprocess.run(command, cwd=starter.sandbox, capture_output=True).returncode == 1

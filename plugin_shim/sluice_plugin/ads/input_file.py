@@ -79,9 +79,8 @@ def _end_of_ad(text: bytes, start: int) -> int:
         raise ValueError('should look like [ Url = "..."; LocalFileName = "..." ]')
     depth = 0
     # A lone quote or comment mark ends the search: going on inside it would take quadratic time.
-    for token in re.compile(_TOKEN + rb"""|(["']|/\*)""", re.DOTALL).finditer(
-        text, start, start + MAX_AD_BYTES
-    ):
+    tokens = re.compile(_TOKEN + rb"""|(["']|/\*)""", re.DOTALL)
+    for token in tokens.finditer(text, start, start + MAX_AD_BYTES):
         if token[1]:
             break
         depth += (token[0] == b"[") - (token[0] == b"]")

@@ -58,24 +58,15 @@ def add_outputs(items: list[Item], context: Context) -> list[Item]:
 
 def _with_outputs(item: Item, context: Context) -> Item:
     sandbox, names = context.sandbox, output_names(context)
-    private = [
-        name for name in names if sandbox.path(name) in context.withheld and name not in (STDOUT, STDERR)
-    ]
-    present = [name for name in names if name not in private and os.path.exists(sandbox.path(name))]
-    notes = [f"{name} is in nrao_output_files, but keys and HTCondor's files never go up" for name in private]
-    notes += [
-        f"{name} is in nrao_output_files, but the job did not make it"
-        for name in names
-        if name not in (*private, *present)
-    ]
+    obstacles = {name: why for name in names if (why := _obstacle(name, context))}
+    present = [name for name in names if name not in obstacles]
+    notes = [f"{name} is in nrao_output_files, but {why}" for name, why in obstacles.items()]
     fault = _clash(present, context)
     if names and not present:
         fault = f"the job made none of its nrao_output_files ({' '.join(names)[:300]}); correct that list"
     if fault:
         folder = rescue_folder(context)
-        rescued = dict.fromkeys(
-            [*new_files(context), *(name for name in present if name.startswith(("/", "..")))]
-        )
+        rescued = [*new_files(context), *(name for name in present if name.startswith(("/", "..")))]
         targets = {name: f"{folder}/{name.replace('../', '').lstrip('/')}" for name in rescued}
         place = f"{path_of(_destination(context))}/{folder}"
         fault += f". The job's new files are saved in {place}" if targets else ". The job made no new files"
@@ -90,6 +81,13 @@ def _with_outputs(item: Item, context: Context) -> Item:
     ]
     error = TransferError(Kind.NOT_FOUND, fault) if fault else None
     return Item(item.ad, (*item.requests, *uploads), error, (*item.notes, *notes))
+
+
+def _obstacle(name: str, context: Context) -> str | None:
+    path = context.sandbox.path(name)
+    if path in context.withheld and name not in (STDOUT, STDERR):
+        return "keys and HTCondor's files never go up"
+    return None if os.path.exists(path) else "the job did not make it"
 
 
 def _destination(context: Context) -> str:

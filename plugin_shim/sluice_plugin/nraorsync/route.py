@@ -39,10 +39,9 @@ def _origin(context: Context) -> str:
     if host.upper() == "LOCAL":
         return "file://"
     if not re.fullmatch(r"[\w.:@\[\]-]+", host):
+        why = f"this machine's data mover, {host[:200]}, is not a host name"
         fix = "an admin must correct NRAO_TRANSFER_HOST or nraorsync.default_host"
-        raise TransferError(
-            Kind.INVALID, f"this machine's data mover, {host[:200]}, is not a host name; {fix}"
-        )
+        raise TransferError(Kind.INVALID, f"{why}; {fix}")
     owner = context.job.ad.text("Owner")
     login = f"{quote(owner, safe='')}@" if owner and "@" not in host else ""
     return f"rsyncssh://{login}{host}"
