@@ -155,6 +155,11 @@ class TestCommands:
         assert sluice("dag", "post", "a.where", "12.0", 0, "own.sh", 0, status=125).stdout == "0\n"
         assert "Sluice: local path" in (workdir / "x.dagman.out").read_text()
 
+    def test_a_file_that_cannot_be_written_is_named_and_nothing_is_left(self, sluice, workdir):
+        before = sorted(workdir.iterdir())
+        assert "local path ." in sluice("dag", "post", "", "12.0", 0, status=125).stderr
+        assert sorted(workdir.iterdir()) == before
+
     def test_a_removal_is_explained_where_users_look(self, sluice, workdir):
         sluice("dag", "after", "a.json", "b", "14.0", -1002, 0, status=125)
         assert (workdir / "x.dagman.out").read_text().endswith("Sluice: node b was removed: the reason\n")

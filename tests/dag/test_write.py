@@ -80,6 +80,19 @@ def test_all_nodes_reaches_the_users_nodes_only_and_later_lines_win(write):
     assert not any("all.sh" in line for line in lines if "sluice_release" in line)
 
 
+@pytest.mark.parametrize(
+    ("written", "extended"),
+    [
+        (r'"Site == \"x\""', r'"(Site == \"x\") && SluiceMayRun"'),
+        ("""'Site == "x"'""", """'(Site == "x") && SluiceMayRun'"""),
+        ("HasData", '"(HasData) && SluiceMayRun"'),
+    ],
+)
+def test_requirements_in_vars_are_extended_however_they_are_quoted(write, written, extended):
+    lines = write(f"{PAIR}VARS b APPEND requirements={written}", "a,b")
+    assert starting(lines, "VARS")[-1] == f"VARS b APPEND requirements={extended}"
+
+
 def test_line_ends_letter_case_and_a_byte_order_mark_change_nothing(write):
     clean = write(PAIR, "a,b")
     saved = write("\ufeff  job a a.sub\r\nJob\tb \\\r\n b.sub\r\nPARENT a CHILD b", " b , a ")

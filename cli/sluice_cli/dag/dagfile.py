@@ -13,12 +13,13 @@ _DEEPEST_INCLUDE = 50
 _NODES = ("JOB", "SUBDAG", "SPLICE", "FINAL", "SERVICE", "PROVISIONER")
 _DESCRIBED = ("JOB", "FINAL", "SERVICE", "PROVISIONER", "SUBMIT_DESCRIPTION")
 _AMONG_ALL_NODES = ("JOB", "SUBDAG", "PROVISIONER")
+_LEAST_WORDS = {"INCLUDE": 1, "SUBDAG": 3} | dict.fromkeys(("SPLICE", *_DESCRIBED), 2)
 _ABOUT_A_NODE = re.compile(
     r"(SCRIPT\s+(?P<options>(?:DEFER\s+\S+\s+\S+\s+)?(?:DEBUG\s+\S+\s+\S+\s+)?)(?P<when>PRE|POST|HOLD)"
     r"|VARS|RETRY|PRE[-_]SKIP|ABORT[-_]DAG[-_]ON|PRIORITY|CATEGORY|TOLERANCE)\s+(?P<node>\S+)\s*(?P<rest>.*)",
     re.IGNORECASE,
 )
-_VARIABLE = re.compile(r"""([+\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+))""")
+_VARIABLE = re.compile(r"""([+\w.]+)\s*=\s*(?:(["'])((?:(?!\2)[^\\]|\\.)*)\2|(\S+))""")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Variable(NamedTuple):
     position: str  # PREPEND, APPEND or nothing
     name: str
     value: str  # with its escapes
+    quote: str  # the mark that those are for
 
 
 @dataclass
@@ -93,8 +95,8 @@ class Dag:
             node.scripts[statement.script] = Script(parts["options"], parts["rest"])
         elif parts and node and statement.keyword == "VARS":
             position = re.match(r"(?i)(?:(?:PRE|AP)PEND\s+(?![\s=]))?", parts["rest"])
-            for name, *values in _VARIABLE.findall(parts["rest"]):
-                variable = Variable(position[0] if position else "", name, "".join(values))
+            for name, quote, quoted, bare in _VARIABLE.findall(parts["rest"]):
+                variable = Variable(position[0] if position else "", name, quoted or bare, quote or '"')
                 node.variables[name.lower().replace("+", "my.")] = variable
 
 
@@ -105,8 +107,7 @@ def _read(path: Path, including: tuple[Path, ...]) -> Iterator[Statement]:
     for line in lines:
         keyword, *words = line.text.split() or [""]
         statement = Statement(keyword.upper().replace("-", "_"), words, line, f"{path}, line {line.number}")
-        least = {"INCLUDE": 1, "SUBDAG": 3} | dict.fromkeys(("SPLICE", *_DESCRIBED), 2)
-        if len(words) < least.get(statement.keyword, 0):
+        if len(words) < _LEAST_WORDS.get(statement.keyword, 0):
             raise misuse(f"{statement.place}: this {keyword} statement is incomplete")
         if statement.keyword == "INCLUDE":
             yield from _read(Path(words[0]), (*including, path))

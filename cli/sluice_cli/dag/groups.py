@@ -54,10 +54,9 @@ def _member(dag: Dag, name: str) -> Node:
         if "+" in name:
             raise misuse(f"{name} is inside a splice; only the JOB nodes of {dag.path} itself can be placed")
         by_case = {known.lower(): known for known in dag.nodes}
-        near = "".join(
-            f"; did you mean {by_case[n]}?" for n in difflib.get_close_matches(name.lower(), by_case, 1)
-        )
-        raise misuse(f"{dag.path} has no node {name[:200]}{near}")
+        close = difflib.get_close_matches(name.lower(), by_case, 1)
+        hint = f"; did you mean {by_case[close[0]]}?" if close else ""
+        raise misuse(f"{dag.path} has no node {name[:200]}{hint}")
     kind = "NOOP" if "NOOP" in map(str.upper, node.options) else node.kind
     if kind != "JOB":
         raise misuse(f"{name} is a {kind} node, which runs on no execution point; leave it out of the group")

@@ -33,9 +33,8 @@ class Record:
         try:
             fields = json.loads(read_text(path))
             if (version := fields.pop("version")) != VERSION:
-                raise misuse(
-                    f"{path} has format {version}, and this Sluice reads {VERSION}; use the one that wrote it"
-                )
+                why = f"{path} has format {version}, and this Sluice reads {VERSION}"
+                raise misuse(f"{why}; use the one that wrote it")
             attempts = tuple(
                 Attempt(each["scope"], tuple(each["machines"]), tuple(each["keepers"]))
                 for each in fields.pop("attempts")

@@ -46,9 +46,9 @@ def plan_releases(group: Group) -> list[Release]:
 
 
 def usage_of(node: Node) -> Usage:
-    written = (
-        _submit_text(node.directory / node.submit_file) if node.description is None else node.description
-    )
+    written = node.description
+    if written is None:
+        written = _submit_text(node.directory / node.submit_file)
     if written is None:
         return Usage(set(), mentioned=False, hidden=True, complete=False)
     values = {"job": node.name} | {name: variable.value for name, variable in node.variables.items()}

@@ -19,6 +19,7 @@ from sluice_cli.status import misuse
 
 HEADER = "# Written by `sluice dag write`"
 _RELEASE = "sluice_release_"
+_HOW_IT_ENDED = "$JOB $JOBID $RETURN $PRE_SCRIPT_RETURN"
 
 
 def write_dag(dag: Dag, groups: list[Group], output: Path, wait: int, hold_claim: int) -> None:
@@ -55,43 +56,34 @@ def _member_lines(node: Node, group: Group, state: Path) -> list[str]:
     original = node.submit_file if node.description is None else _file(near, node.name, "inline")
     common = f"{'--leader ' if node is group.leader else ''}{_file(near, group.leader.name, 'json')}"
     pre, post = node.scripts.get("PRE", Script()), node.scripts.get("POST", Script())
-    # DAGMan would give the status of our PRE script, where the user expects that of none.
-    words = (
-        "-1" if not pre.command and w.upper() == "$PRE_SCRIPT_RETURN" else w for w in post.command.split()
-    )
+    own_post = post.command.split()
+    if not pre.command:  # DAGMan would give the status of our PRE script, where the user expects that of none
+        own_post = ["-1" if word.upper() == "$PRE_SCRIPT_RETURN" else word for word in own_post]
     return [
         " ".join(["JOB", node.name, placed, *node.options]),
         _script(f"{pre.options}PRE {node.name}", near, "before", common, original, placed, pre.command),
-        _script(
-            f"{post.options}POST {node.name}",
-            near,
-            "after",
-            common,
-            "$JOB $JOBID $RETURN $PRE_SCRIPT_RETURN",
-            *words,
-        ),
+        _script(f"{post.options}POST {node.name}", near, "after", common, _HOW_IT_ENDED, *own_post),
     ]
 
 
 def _extended_variables(node: Node) -> list[str]:
     """An appended variable would undo what the submit file says."""
     return [
-        f'VARS {node.name} {variable.position}{variable.name}="({variable.value}) {POLICIES[name]}"'
-        for name, variable in node.variables.items()
-        if name in POLICIES and variable.value.strip()
+        f"VARS {node.name} {position}{name}={mark}({value}) {POLICIES[key]}{mark}"
+        for key, (position, name, value, mark) in node.variables.items()
+        if key in POLICIES and value.strip()
     ]
 
 
 def _release_lines(name: str, release: Release, group: Group, state: Path) -> list[str]:
     near = _seen_from(Path(), state)
     record, placed = _file(near, group.leader.name, "json"), _file(near, name, "sub")
+    extent = "" if release.sets else "--all"
     return [
         "",
         f"JOB {name} {placed}",
         _script(f"PRE {name}", near, "before-release", record, placed, *release.sets),
-        _script(
-            f"POST {name}", near, "after-release", "" if release.sets else "--all", record, "$JOB $RETURN"
-        ),
+        _script(f"POST {name}", near, "after-release", extent, record, "$JOB $RETURN"),
         f"PRE_SKIP {name} {NOTHING_TO_RELEASE}",
         f"PARENT {' '.join(release.after)} CHILD {name}",
     ]

@@ -1,5 +1,6 @@
 """What DAG files and submit files have in common."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,11 +31,13 @@ def read_text(path: Path) -> str:
 
 def write_text(path: Path, text: str) -> None:
     """A reader meets the old text or the new, whenever this process dies."""
-    temporary = path.with_name(f".sluice-{os.getpid()}.tmp")
+    temporary = path.parent / f".sluice-{os.getpid()}.tmp"
     try:
         temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
         temporary.replace(path)
     except OSError as error:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
         raise local_error(error, str(path)) from None
 
 
