@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import time
 
 import pytest
@@ -57,7 +58,7 @@ def test_a_site_file_that_jobs_cannot_read_is_found(doctor, site_file):
     assert f"chmod o+r {site_file}" in verdicts(doctor(), "settings", "warning")
 
 
-@pytest.mark.parametrize(("lifetime", "level", "said"), [(-3600, "problem", "expired"), (7300, "ok", "2 h")])
+@pytest.mark.parametrize(("lifetime", "level", "said"), [(-3600, "problem", "expired"), (9000, "ok", "2 h")])
 def test_a_tokens_lifetime_is_told_and_the_token_is_not(
     doctor, site_file, monkeypatch, lifetime, level, said
 ):
@@ -80,7 +81,7 @@ def test_a_proxys_lifetime_is_told(doctor, nginx, workdir, monkeypatch):
 def test_a_url_gets_its_size_round_trip_and_ranges(doctor, nginx):
     place = nginx.place()
     place.write("f", MIB)
-    output = doctor(place.url("f") + "?token=s3cret")
+    output = doctor("--bandwidth", "50 kB/s", place.url("f") + "?token=s3cret")  # any buffer allows that
     for expected in ("a file of 1 MiB", "fetched in pieces", "round trip", "tcp_rmem"):
         assert expected in verdicts(output, "server", "ok")
     assert "s3cret" not in output
@@ -125,9 +126,13 @@ def test_htcondors_routes_and_timers_are_read_from_its_own_configuration(start_p
 
     libexec = pool.run("condor_config_val", "LIBEXEC").strip()
     assert "runs no jobs" in verdicts(pool.run("sluice", "doctor", "--json"), "htcondor", "note")
-    assert "serves http, https, dav, davs, sftp" in on_machine("", "ok")
+    as_shipped = on_machine("", "ok", "note")
+    assert "serves http, https, dav, davs, sftp" in as_shipped and "each run" not in as_shipped
     assert on_machine("SLUICE_LONGEST_TRANSFER = 48 * 3600", "warning", "problem") == ""
     assert on_machine("SLUICE_LONGEST_TRANSFER = 2 * 3600", "warning").count("after 2 h") == 3
+    forgetful = "DAEMON_LIST = MASTER SCHEDD\nJOB_EPOCH_HISTORY ="
+    advice = re.search("no history of each run.* => set (.*), and", on_machine(forgetful, "note"))[1]
+    assert "spool/epoch_history" in on_machine(f"{forgetful}\n{advice}", "ok")
     curl_last = "FILETRANSFER_PLUGINS = /opt/sluice/bin/sluice-plugin, $(LIBEXEC)/curl_plugin"
     assert "curl_plugin takes http, https" in on_machine(curl_last, "problem")
     assert "does not name" in on_machine("FILETRANSFER_PLUGINS = $(LIBEXEC)/curl_plugin", "problem")

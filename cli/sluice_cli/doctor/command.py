@@ -33,14 +33,10 @@ def doctor(flags: Flags, url: str | None, as_json: bool) -> None:
 
     It changes nothing. Exit status: 0 no problem was found, 1 one was.
     """
-    status = Status.OK
+    status, shown = Status.OK, _as_json if as_json else _as_lines
     for topic, verdicts in _checks(flags, url):
         for verdict in verdicts:
-            click.echo(
-                json.dumps({"topic": topic, **dataclasses.asdict(verdict)})
-                if as_json
-                else _lines(topic, verdict)
-            )
+            click.echo(shown(topic, verdict))
             if verdict.level == "problem":
                 status = Status.FAILED
     sys.exit(status)
@@ -63,7 +59,11 @@ def _checks(flags: Flags, url: str | None) -> Iterator[tuple[str, Iterable[Verdi
         yield "server", check_server(flags.load(_ONE_TRY), remote)
 
 
-def _lines(topic: str, verdict: Verdict) -> str:
+def _as_json(topic: str, verdict: Verdict) -> str:
+    return json.dumps({"topic": topic, **dataclasses.asdict(verdict)})
+
+
+def _as_lines(topic: str, verdict: Verdict) -> str:
     level = click.style(f"{verdict.level:<8}", fg=_COLOURS[verdict.level])
     fix = f"\n{'fix:':>19} {one_line(verdict.fix)}" if verdict.fix else ""
     return f"{level} {topic:<10} {one_line(verdict.text)}{fix}"

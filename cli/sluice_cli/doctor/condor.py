@@ -1,4 +1,4 @@
-"""Where this machine's HTCondor sends each scheme, and when it gives up on a transfer."""
+"""Where this machine's HTCondor sends each scheme, when it gives up on a transfer, and what it records."""
 
 import os
 import pwd
@@ -15,6 +15,7 @@ from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
 
 _SNIPPET = "copy config/htcondor/50-sluice.conf to /etc/condor/config.d/"
 _LONG_ENOUGH = 86400
+_HUNG_STARTER = "STARTER_NOT_RESPONDING_TIMEOUT"
 _PLUGIN_DEADLINE = 20  # HTCondor's own for -classad
 
 
@@ -24,22 +25,35 @@ def check_condor(settings: Settings) -> Iterator[Verdict]:
         return
     daemons = _items(_knob("DAEMON_LIST").upper())
     if not daemons:
-        yield problem(
-            "HTCondor's configuration cannot be read", "run `condor_config_val DAEMON_LIST` to see why"
-        )
+        fix = "run `condor_config_val DAEMON_LIST` to see why"
+        yield problem("HTCondor's configuration cannot be read", fix)
         return
-    if "SCHEDD" in daemons and "sluicenraorsync" not in _items(
-        _knob("JOB_TRANSFORM_NAMES", "SCHEDD").lower()
-    ):
-        yield note(
-            "this access point lacks the transform that nraorsync submit files need",
-            "if you have any, copy config/htcondor/51-sluice-nraorsync.conf to /etc/condor/config.d/",
-        )
+    if "SCHEDD" in daemons:
+        yield from _check_transform()
+        yield _check_run_history()
     if "STARTD" not in daemons:
         yield note("this machine runs no jobs", "run `sluice doctor` on an execution point too")
         return
     yield from _check_routes(settings)
     yield from _check_timers()
+
+
+def _check_transform() -> Iterator[Verdict]:
+    if "sluicenraorsync" not in _items(_knob("JOB_TRANSFORM_NAMES", "SCHEDD").lower()):
+        yield note(
+            "this access point lacks the transform that nraorsync submit files need",
+            "if you have any, copy config/htcondor/51-sluice-nraorsync.conf to /etc/condor/config.d/",
+        )
+
+
+def _check_run_history() -> Verdict:
+    loss = "so `condor_history -epochs` cannot show a transfer's figures"
+    if _version() < (23, 8, 1):  # which brought `-type`
+        return note(f"this HTCondor is older than 23.8, {loss}", "set log.file on the execution points")
+    if place := _knob("JOB_EPOCH_HISTORY", "SHADOW") or _knob("JOB_EPOCH_HISTORY_DIR", "SHADOW"):
+        return ok(f"each run's transfers are recorded in {place}")
+    fix = "set JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history, and run condor_reconfig"
+    return note(f"this access point keeps no history of each run, {loss}", fix)
 
 
 def _check_routes(settings: Settings) -> Iterator[Verdict]:
@@ -51,38 +65,37 @@ def _check_routes(settings: Settings) -> Iterator[Verdict]:
     if not ours:
         yield problem("FILETRANSFER_PLUGINS does not name sluice-plugin", _SNIPPET)
         return
+    yield from _check_winners(plugins, ours[-1], settings)
+
+
+def _check_winners(plugins: list[str], ours: str, settings: Settings) -> Iterator[Verdict]:
     offers = {path: _offered_schemes(path) for path in plugins}  # HTCondor too skips a repeated path
-    if not offers[ours[-1]]:
+    if not offers[ours]:
         fix = "run it as a job's user; that user must be able to read it, its Python and its libraries"
-        yield problem(f"`{ours[-1]} -classad` fails, so other plugins silently keep every scheme", fix)
+        yield problem(f"`{ours} -classad` fails, so other plugins silently keep every scheme", fix)
         return
     routes = {scheme: path for path, schemes in offers.items() for scheme in schemes}
     wanted = PLUGIN_SCHEMES if settings.plugin.schemes is None else settings.plugin.schemes
-    if routed := [scheme for scheme in PLUGIN_SCHEMES if routes.get(scheme) == ours[-1]]:
-        yield ok(f"{ours[-1]} serves {', '.join(routed)}")
-    for path in dict.fromkeys(plugins):
-        if path != ours[-1] and (taken := [s for s in offers[ours[-1]] if routes[s] == path]):
-            yield problem(
-                f"{path} takes {', '.join(taken)} away", "put sluice-plugin last in FILETRANSFER_PLUGINS"
-            )
+    if routed := [scheme for scheme in PLUGIN_SCHEMES if routes.get(scheme) == ours]:
+        yield ok(f"{ours} serves {', '.join(routed)}")
+    for path in offers:
+        if path != ours and (taken := [scheme for scheme in offers[ours] if routes[scheme] == path]):
+            fix = "put sluice-plugin last in FILETRANSFER_PLUGINS"
+            yield problem(f"{path} takes {', '.join(taken)} away", fix)
     if left := [scheme for scheme in PLUGIN_SCHEMES if scheme not in wanted]:
         yield note(f"plugin.schemes leaves out {', '.join(left)}")
-    if missing := [scheme for scheme in wanted if scheme not in offers[ours[-1]]]:
+    if missing := [scheme for scheme in wanted if scheme not in offers[ours]]:
         yield note(f"the plugin does not offer {', '.join(missing)}", "nodelocal needs node.directory")
 
 
 def _check_timers() -> Iterator[Verdict]:
-    version = tuple(map(int, re.findall(r"[0-9]+", _knob("CONDOR_VERSION"))[:3]))
-    own = "STARTER_NOT_RESPONDING_TIMEOUT"
-    timers = [
-        ("MAX_FILE_TRANSFER_PLUGIN_LIFETIME", _knob("MAX_FILE_TRANSFER_PLUGIN_LIFETIME"), "any transfer"),
-        (own, _knob(own) or _knob("NOT_RESPONDING_TIMEOUT"), "a blocking upload"),
-    ]
-    if (23, 8, 1) <= version < (25, 2, 1):
-        timers.append(
-            ("STARTER_FILE_XFER_STALL_TIMEOUT", _knob("STARTER_FILE_XFER_STALL_TIMEOUT"), "a download")
-        )
-    for knob, expression, victim in timers:
+    victims = {"MAX_FILE_TRANSFER_PLUGIN_LIFETIME": "any transfer", _HUNG_STARTER: "a blocking upload"}
+    if (23, 8, 1) <= _version() < (25, 2, 1):
+        victims["STARTER_FILE_XFER_STALL_TIMEOUT"] = "a download"
+    for knob, victim in victims.items():
+        expression = _knob(knob)
+        if knob == _HUNG_STARTER and not expression:
+            expression = _knob("NOT_RESPONDING_TIMEOUT")
         seconds = _evaluate(expression)
         if seconds is None:
             yield warning(f"{knob} is {expression!r}, not a number of seconds", f"set {knob} = 259200")
@@ -112,6 +125,10 @@ def _offered_schemes(plugin: str) -> list[str]:
     answer = _output([plugin, "-classad"], env={"PATH": os.defpath}, cwd="/", **account)
     methods = re.search(r'^\s*SupportedMethods\s*=\s*"(.*)"', answer, re.MULTILINE | re.IGNORECASE)
     return _items(methods[1].lower()) if methods else []
+
+
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", _knob("CONDOR_VERSION"))[:3]))
 
 
 def _knob(name: str, daemon: str = "STARTER") -> str:

@@ -35,7 +35,7 @@ def check_keys(settings: Settings) -> Iterator[Verdict]:
             yield ok(f"{path} is a usable {load_keys([path])[-1].get_algorithm()} key")
         except TransferError as error:
             yield problem(str(error), "name a key with no passphrase, as `ssh-keygen -t ed25519 -N ''` makes")
-    for path in {path: None for paths in values_of(settings, "ssh.known_hosts") for path in paths}:
+    for path in dict.fromkeys(path for paths in values_of(settings, "ssh.known_hosts") for path in paths):
         if os.access(path, os.R_OK):
             yield ok(f"the host keys in {path} can be read")
         elif not _is_for_sandbox(path):
@@ -90,9 +90,8 @@ def _check_proxy(path: str) -> Verdict:
         return problem(str(error), fix)
     except (OSError, ValueError):
         return warning(f"X509_USER_PROXY names {path}, which holds no readable certificate", fix)
-    return _lifetime(
-        f"the X.509 proxy {path}", min(link.not_valid_after_utc for link in chain).timestamp(), fix
-    )
+    expiry = min(link.not_valid_after_utc for link in chain)
+    return _lifetime(f"the X.509 proxy {path}", expiry.timestamp(), fix)
 
 
 def _token_expiry(header: str) -> float | None:

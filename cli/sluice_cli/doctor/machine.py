@@ -87,7 +87,6 @@ def _open_to_jobs(name: str, permission: int, verb: str) -> Iterator[Verdict]:
     """Judged by the mode, since whoever runs the doctor may be root."""
     path = Path(name).resolve()
     needs = [*((parent, stat.S_IXOTH, "x") for parent in path.parents), (path, permission, verb[0])]
-    if closed := [
-        f"chmod o+{letter} {shlex.quote(str(at))}" for at, bit, letter in needs if not at.stat().st_mode & bit
-    ]:
-        yield warning(f"jobs of other users may be unable to {verb} {name}", "; ".join(closed))
+    if closed := [(at, letter) for at, bit, letter in needs if not at.stat().st_mode & bit]:
+        fix = "; ".join(f"chmod o+{letter} {shlex.quote(str(at))}" for at, letter in closed)
+        yield warning(f"jobs of other users may be unable to {verb} {name}", fix)

@@ -31,9 +31,8 @@ def check_server(settings: Settings, remote: Remote) -> Iterator[Verdict]:
         return
     origin = remote.url.origin
     if found.kind is None:
-        yield warning(
-            f"the server answers, but {remote} does not exist", "check the path, unless it is an output"
-        )
+        fix = "check the path, unless it is an output"
+        yield warning(f"the server answers, but {remote} does not exist", fix)
     else:
         size = f" of {format_size(found.size)}" if found.kind == "file" and found.size is not None else ""
         yield ok(f"{remote} is a {found.kind}{size}")
