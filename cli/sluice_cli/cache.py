@@ -18,6 +18,8 @@ from sluice.storage.cache.store import Stored
 from sluice.storage.nodelocal import prune_nodelocal
 from sluice_cli.status import misuse
 
+_COLUMNS = "{:<16}  {:<12}  {:>10}  {:<7}  {}"
+
 
 @click.group(invoke_without_command=True)
 @click.pass_context
@@ -41,12 +43,10 @@ def list_files(as_json: bool) -> None:
         click.echo(json.dumps(rows, indent=2))
         return
     if rows:
-        click.echo(f"{'LAST USED':<16}  {'USER':<12}  {'SIZE':>10}  {'STATE':<7}  URL")
+        click.echo(_COLUMNS.format("LAST USED", "USER", "SIZE", "STATE", "URL"))
     for row in rows:
         used, size = _date(row["used"]), format_size(row["size"])
-        click.echo(
-            one_line(f"{used:<16}  {row['user']:<12}  {size:>10}  {row['state']:<7}  {row['url'] or '?'}")
-        )
+        click.echo(one_line(_COLUMNS.format(used, row["user"], size, row["state"], row["url"] or "?")))
     click.echo(f"{_amount([listed.stored for listed in entries])}; {_cap(node)}")
 
 

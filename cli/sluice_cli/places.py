@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from sluice import Settings
-from sluice.urls import HTTP_SCHEMES, SCHEMES, Url, escape, parse_url, redact
+from sluice.urls import HTTP_SCHEMES, SCHEMES, Url, escape, file_url, parse_url, redact
 from sluice_cli.status import misuse
 
 _SCP = re.compile(r"(?:([^/:]+)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(.*)", re.DOTALL)
@@ -64,13 +64,12 @@ Place = Local | Remote
 def parse_place(typed: str, settings: Settings) -> Place:
     if not typed or "\0" in typed:
         raise misuse("a source or destination cannot be empty or hold a NUL")
-    if typed.lower().startswith("nraorsync://"):
-        return _on_mover(typed.partition("://")[2], settings.nraorsync.default_host)
-    if re.match(r"[\w.+-]+://", typed):
-        url = parse_url(typed)
-        return Local(url.file_path) if url.origin.scheme == "file" else Remote(typed)
+    if re.match(r"\s*[\w.+-]+://", typed):
+        return _from_url(typed.lstrip(), settings)
     if scp := _SCP.fullmatch(typed):
         return _over_ssh(*scp.groups())
+    if re.match(r"[^/]*://", typed):  # as a local path, its password and query would be printed
+        raise misuse("a URL has a quote or other text before its scheme; for a local name, put ./ in front")
     return Local(typed)
 
 
@@ -81,7 +80,15 @@ def parse_remote(typed: str, settings: Settings) -> Remote:
 
 
 def as_url(place: Local) -> Remote:
-    return Remote(f"file://{escape(os.path.join(os.getcwd(), place.path))}")
+    return Remote(repr(file_url(place.path)))
+
+
+def _from_url(typed: str, settings: Settings) -> Place:
+    scheme, _, rest = typed.partition("://")
+    if scheme.lower() == "nraorsync":
+        return _on_mover(rest, settings.nraorsync.default_host)
+    url = parse_url(typed)
+    return Local(url.file_path) if url.origin.scheme == "file" else Remote(typed)
 
 
 def _over_ssh(user: str | None, host: str, path: str) -> Remote:
@@ -89,6 +96,8 @@ def _over_ssh(user: str | None, host: str, path: str) -> Remote:
         raise misuse(f"a URL starts with {host}://; for a local name with a colon, put ./ in front")
     if path.startswith(":"):
         raise misuse(f"{host}:: names an rsync daemon, which Sluice does not speak to; use {host}:path")
+    if home := re.match(r"~\w[\w.-]*(?=/|\Z)", path):
+        raise misuse(f"{home[0]} is not expanded; write that home's absolute path, or ./{home[0]} for a name")
     login = f"{quote(os.fsencode(user), safe='')}@" if user else ""
     if not path.startswith("/"):
         path = "/~/" + ("" if path == "~" else path.removeprefix("~/"))

@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -118,6 +119,13 @@ def test_a_pinned_checksum_decides_whether_the_file_appears(sluice, workdir, ngi
     assert os.listdir(workdir) == ["right"]
 
 
+@pytest.mark.parametrize("checksum", ["", "sha256:", "9f86"])
+def test_a_checksum_that_could_check_nothing_is_a_mistake(sluice, workdir, checksum):
+    files = write_tree(workdir, {"a": 10})
+    assert "checksum" in sluice("cp", "--checksum", checksum, "a", "b", status=2).stderr
+    assert read_tree(workdir) == files
+
+
 def test_flags_reach_the_engine(sluice, nginx):
     place = nginx.place()
     place.write("a", 20 * MIB)
@@ -128,7 +136,7 @@ def test_flags_reach_the_engine(sluice, nginx):
 
 def test_after_ctrl_c_the_same_command_resumes(sluice, start_sluice, workdir, nginx):
     place = nginx.place()
-    content = place.write("big", 24 * MIB)
+    content = place.write("big", 160 * MIB)  # far from whole when the signal comes, however late
     process = start_sluice("cp", "--json", "--bandwidth", "8 MB/s", place.url("big"), "big")
     next(line for line in process.stdout if json.loads(line).get("bytes_done", 0) > 8 * MIB)
     process.send_signal(signal.SIGINT)
@@ -137,23 +145,38 @@ def test_after_ctrl_c_the_same_command_resumes(sluice, start_sluice, workdir, ng
     assert not (workdir / "big").exists()
     result = json.loads(sluice("cp", "--json", place.url("big"), "big").stdout.splitlines()[-1])
     assert read_tree(workdir) == {"big": content}
-    assert result["moved"] < 20 * MIB
+    assert result["moved"] < len(content) - 4 * MIB
 
 
-def test_a_terminal_gets_bars_with_rate_and_time_left(start_sluice, workdir, nginx, monkeypatch):
+@pytest.fixture
+def on_terminal(start_sluice, monkeypatch):
+    """Start the command, and return it once its terminal has shown all of the patterns."""
     monkeypatch.setenv("TERM", "xterm")
-    place = nginx.place()
-    files = place.write_tree({"[bold]a": 6 * MIB, "b": 6 * MIB})
     screen, terminal = pty.openpty()
-    urls = map(place.url, files)
-    process = start_sluice("cp", "--bandwidth", "8 MB/s", *urls, ".", stdout=terminal, stderr=terminal)
-    os.close(terminal)
-    drawn = subprocess.run(["cat"], stdin=screen, capture_output=True, text=True).stdout
+
+    def start(*arguments, until):
+        process, drawn = start_sluice(*arguments, stdout=terminal, stderr=terminal), b""
+        os.close(terminal)  # so that reading fails once the command has ended
+        while not all(re.search(pattern, drawn) for pattern in until):
+            drawn += os.read(screen, 65536)
+        return process
+
+    yield start
     os.close(screen)
-    assert process.wait() == 0
+
+
+def test_a_terminal_gets_bars_with_rate_and_time_left(on_terminal, nginx):
+    place = nginx.place()
+    urls = map(place.url, place.write_tree({"[bold]a": 30 * MIB, "b": 30 * MIB}))
+    bars = [rb"of 2 files", rb"\[bold\]a", rb"\d [kM]B/s", rb"0:0\d:\d\d"]
+    assert on_terminal("cp", "--bandwidth", "2 MB/s", *urls, ".", until=bars).poll() is None
+
+
+def test_a_terminal_gets_the_summary_after_the_bars(on_terminal, workdir, nginx):
+    place = nginx.place()
+    files = place.write_tree({"a": 6 * MIB, "b": 6 * MIB})
+    assert on_terminal("cp", *map(place.url, files), ".", until=[b"Copied 2 files"]).wait() == 0
     assert read_tree(workdir) == files
-    for expected in ("of 2 files", "[bold]a", "MB/s", "0:00:0", "Copied 2 files"):
-        assert expected in drawn
 
 
 def test_without_a_terminal_rich_is_not_imported(workdir):
@@ -181,8 +204,8 @@ def test_the_users_agent_is_used(sluice, workdir, home, site_file, sshd, monkeyp
     command = [need_program("ssh-agent", "openssh-client"), "-D", "-a", home / "agent"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, **unprivileged()) as agent:
         try:
-            wait_for((home / "agent").exists, "the agent")
-            subprocess.run(["ssh-add", "-q", sshd.key], check=True, **unprivileged())
+            add_key = ["ssh-add", "-q", sshd.key]
+            wait_for(lambda: subprocess.call(add_key, **unprivileged()) == 0, "the agent to take the key")
             sluice("cp", place.url("f"), ".")
         finally:
             agent.terminate()

@@ -68,6 +68,10 @@ def test_an_upload_lands_where_rsync_would_put_it(source, destination, url):
     assert plan(source, destination) == [Upload(source, url)]
 
 
+def test_a_space_pasted_before_a_url_does_not_make_it_a_local_path():
+    assert plan("file", " https://h/a?token=t") == [Upload("file", "https://h/a?token=t")]
+
+
 @pytest.mark.parametrize(
     "typed",
     [
@@ -100,6 +104,8 @@ def test_no_connection_is_spent_where_the_arguments_settle_it(typed):
         (("ftp://h/a", "dir"), "not one of"),
         (("h::module", "dir"), "rsync daemon"),
         (("", "dir"), "empty"),
+        (("file", "h:~bob/in/"), "not expanded"),
+        (("file", '"https://h/a"'), "before its scheme"),
     ],
 )
 def test_what_cannot_be_meant_is_refused(typed, said):

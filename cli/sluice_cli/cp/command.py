@@ -52,8 +52,13 @@ def cp(
         user_options(), keep_going=True, dry_run=dry_run, stop_signals=(signal.SIGINT, signal.SIGTERM)
     )
     uploading = any(isinstance(request, Upload) for request in requests)
-    if as_json or quiet or dry_run or not sys.stdout.isatty():
-        report = (Json if as_json else Report if quiet else Lines)(uploading=uploading, dry_run=dry_run)
+    report: Report
+    if as_json:
+        report = Json()
+    elif quiet:
+        report = Report()
+    elif dry_run or not sys.stdout.isatty():
+        report = Lines(uploading=uploading, dry_run=dry_run)
     else:
         from sluice_cli.cp.bars import Bars
 
@@ -71,9 +76,7 @@ def _copies(operands: Sequence[str], files_from: str | None, settings: Settings)
             raise misuse("give a source and a destination; the current directory is .")
         return copies_of(sources, destination, lambda remote: _is_directory(remote, settings))
     if len(sources) > 1:
-        raise misuse(
-            "--files-from takes a destination, and at most one source that the listed paths are under"
-        )
+        raise misuse("--files-from takes a destination, and at most one source that holds the listed paths")
     listed = read_list(files_from)
     if sources:
         return copies_under(sources[0], listed, destination)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from sluice import Download, Request, Upload
+from sluice.storage.checksums import parse_checksum
 from sluice_cli.places import Local, Place, Remote, as_url
 from sluice_cli.status import misuse
 
@@ -40,17 +41,19 @@ def copies_under(base: Place, names: Sequence[str], destination: Place) -> list[
     for name in names:
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if ".." in parts or "://" in name:
-            raise misuse(
-                f"with a SOURCE, the list holds paths under it, which {name.partition('://')[0]} is not"
-            )
-        copies.append((base.child("/".join(parts)), destination.child("/".join(parts))))
+            shown = name.partition("://")[0]
+            raise misuse(f"with a SOURCE, the list holds paths under it, which {shown} is not")
+        relative = "/".join(parts)
+        copies.append((base.child(relative), destination.child(relative)))
     return copies
 
 
 def requests_for(copies: Sequence[Copy], checksum: str | None) -> list[Request]:
     distinct = list(dict.fromkeys(copies))
-    if checksum and (len(distinct) != 1 or isinstance(distinct[0][1], Remote)):
-        raise misuse("--checksum is for one file with a local destination")
+    if checksum is not None:
+        parse_checksum(checksum)  # an empty one, from a script's unset variable, must not pass for none
+        if len(distinct) != 1 or isinstance(distinct[0][1], Remote):
+            raise misuse("--checksum is for one file with a local destination")
     claimed: dict[Place, Place] = {}
     for source, target in distinct:
         if source.name is not None and claimed.setdefault(target, source) != source:

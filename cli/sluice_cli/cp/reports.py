@@ -22,9 +22,8 @@ _SECONDS_BETWEEN_OBJECTS = 1
 class Report:
     """Says only what went wrong, and what the user should know."""
 
-    def __init__(self, *, uploading: bool, dry_run: bool) -> None:
-        self.uploading, self.dry_run = uploading, dry_run
-        self.started = self._last_said = time.monotonic()
+    def __init__(self) -> None:
+        self._last_said = time.monotonic()
 
     def on_event(self, event: Event) -> None:
         pass
@@ -48,26 +47,30 @@ class Report:
 class Lines(Report):
     """Finished files on standard output; the rest on standard error."""
 
+    def __init__(self, *, uploading: bool, dry_run: bool) -> None:
+        super().__init__()
+        self._uploading, self._dry_run = uploading, dry_run
+        self._started = time.monotonic()
+
     def on_event(self, event: Event) -> None:
         if isinstance(event, FileDone):
-            write_line(self.file_line(event))
+            _write_line(self.file_line(event))
         elif isinstance(event, Retrying):
             complain(retry_line(event))
         elif self.due(_SECONDS_BETWEEN_LINES):
-            click.echo(
-                f"{format_size(event.bytes_done)} of {format_size(event.bytes_total)} so far", err=True
-            )
+            done, total = format_size(event.bytes_done), format_size(event.bytes_total)
+            click.echo(f"{done} of {total} so far", err=True)
 
     def file_line(self, done: FileDone) -> str:
-        source, target = (done.path, done.url) if self.uploading else (done.url, done.path)
+        source, target = (done.path, done.url) if self._uploading else (done.url, done.path)
         return one_line(f"{source} -> {target} ({format_size(done.size)})")
 
     def finish(self, results: Sequence[Result]) -> None:
         super().finish(results)
         files, size = sum(result.files for result in results), sum(result.size for result in results)
         amount = f"{files} file{'' if files == 1 else 's'}, {format_size(size)}"
-        seconds, moved = time.monotonic() - self.started, sum(result.moved for result in results)
-        if self.dry_run:
+        seconds, moved = time.monotonic() - self._started, sum(result.moved for result in results)
+        if self._dry_run:
             click.echo(f"Would copy {amount}", err=True)
         elif files or all(result.ok for result in results):
             pace = f"{format_size(moved)} moved in {format_duration(seconds)}, {format_rate(moved / seconds)}"
@@ -106,7 +109,7 @@ def retry_line(retry: Retrying) -> str:
     return f"{retry.error}; trying again in {format_duration(retry.delay)}"
 
 
-def write_line(line: str) -> None:
+def _write_line(line: str) -> None:
     try:
         print(line, flush=True)
     except BrokenPipeError:
@@ -115,7 +118,7 @@ def write_line(line: str) -> None:
 
 
 def _write_object(event: str, **fields: object) -> None:
-    write_line(json.dumps({"event": event, **fields}))
+    _write_line(json.dumps({"event": event, **fields}))
 
 
 def _error_object(error: TransferError) -> dict[str, object]:
