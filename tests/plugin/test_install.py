@@ -1,6 +1,5 @@
 """Installed outside the checkout, with only its declared dependencies, the plugin works."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from tests.support.files import MIB
 from tests.support.isolation import MACHINE_ENVIRONMENT
 from tests.support.needs import need_program
 from tests.support.plugin import toml
-from tests.support.wheel import CHECKOUT, build_wheel
+from tests.support.wheel import CHECKOUT, build_wheel, write_constraints
 
 
 def git_url(directory):
@@ -28,15 +27,10 @@ def git_url(directory):
 def test_a_fresh_install_moves_a_mixed_batch_both_ways(
     source, starter, nginx, sshd, disk, site_file, workdir
 ):
-    locked = dict(
-        re.findall(r"^([\w.-]+)==(\S+)", (CHECKOUT / "requirements.lock").read_text(), re.MULTILINE)
-    )
-    (workdir / "locked").write_text("".join(f"{name}=={version}\n" for name, version in locked.items()))
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", workdir / "venv"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", workdir / "venv", "install", "--quiet", "--no-compile"]
-    subprocess.run(
-        [*pip, "-c", workdir / "locked", source(workdir / "source")], check=True, env=MACHINE_ENVIRONMENT
-    )
+    wanted = ["--constraint", write_constraints(workdir), source(workdir / "source")]
+    subprocess.run([*pip, *wanted], check=True, env=MACHINE_ENVIRONMENT)
     starter.command = [workdir / "venv/bin/sluice-plugin"]
 
     site_file.write_text(toml(nginx.settings))

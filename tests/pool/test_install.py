@@ -1,0 +1,76 @@
+"""The admins' page, from the install to the way back, with its commands as they stand there."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from tests.pool.submitting import write_job
+from tests.support.daemon import wait_for
+from tests.support.isolation import MACHINE_ENVIRONMENT
+from tests.support.pool import COMPLETED
+from tests.support.wheel import CHECKOUT, write_constraints
+from tests.test_docs import blocks
+
+pytestmark = [pytest.mark.pool, pytest.mark.timeout(600)]
+PAGE = CHECKOUT / "docs/admins.md"
+
+
+def download_wheels(pool, directory):
+    """The pool reaches no index, so pip there gets what the project needs from a directory."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    needed = project["project"]["dependencies"] + project["build-system"]["requires"]
+    version = re.search(r"3\.\d+", pool.run("/usr/bin/python3", "--version"))[0]
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", directory]
+    options = ["--python-version", version, "--constraint", write_constraints(directory)]
+    subprocess.run([*pip, *options, *needed], check=True, env=MACHINE_ENVIRONMENT)
+
+
+def test_the_install_the_trial_and_the_way_back_work_as_written(start_pool, sshd):
+    install, way_back = blocks(PAGE, "sh")[:2]
+    quick_restarts = "MASTER_BACKOFF_CONSTANT = 1"
+    pool = start_pool(machines={"ep1": quick_restarts}, installed=False, transforms=False)
+    machine, clone, wheels = pool.machines["ep1"], pool.directory / "clone", pool.new_directory()
+    shutil.copytree(CHECKOUT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    download_wheels(pool, wheels)
+
+    def as_root(script):
+        master = (machine.logs / "pid").read_text().strip()
+        on_machine = ("nsenter", f"--target={master}", "--mount", "--root", "env", f"--chdir={clone}")
+        offline = ("PATH=/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}")
+        return pool.run(*on_machine, *offline, "sh", "-ec", script, user="root")
+
+    def schemes():
+        slots = pool.ads("condor_status", "-attributes", "HasFileTransferPluginMethods")
+        return {scheme for slot in slots for scheme in slot["HasFileTransferPluginMethods"].split(",")}
+
+    def wait_until_advertised(wanted):
+        try:
+            wait_for(lambda: schemes() == wanted, f"the startd to advertise {wanted}", 120, 0.3)
+        except TimeoutError:
+            pool.print_logs()
+            raise
+
+    before = schemes()
+    assert "https" in before and "sftp" not in before
+
+    assert "sluice-plugin serves http, https" in as_root(install)
+    wait_until_advertised(before | {"sftp", "rsyncssh", "nraorsync"})
+
+    # Jobs read the settings as they start, so the trial's host keys need no restart.
+    (machine.directory / "sluice/config.toml").write_text(blocks(PAGE, "toml")[0])
+    shutil.copy(sshd.known_hosts, machine.directory / "sluice/known_hosts")
+    assert "sluice-plugin serves sftp, rsyncssh\n" in as_root("/opt/sluice/bin/sluice doctor")
+    store, directory = sshd.place(), pool.new_directory()
+    data = store.write("input", 1000)
+    shutil.copy(sshd.key, directory / "condor_transfer")
+    lines = f"transfer_input_files = condor_transfer, {store.url('input')}"
+    job = pool.wait(pool.submit(write_job(directory, "cp input output", lines)))
+    assert job["JobStatus"] == COMPLETED, job.get("HoldReason")
+    assert (directory / "output").read_bytes() == data
+
+    as_root(way_back)
+    wait_until_advertised(before)
