@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import pwd
+import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from sluice.storage.cache.entry import PAGE, Entry
 from tests.support.account import account, new_directory, unprivileged
+from tests.support.daemon import wait_for
 from tests.support.files import MIB
 from tests.support.plugin import Starter, file_ad, toml
 
@@ -19,10 +20,19 @@ AS_SECOND_USER = {"user": SECOND_USER.pw_uid, "group": SECOND_USER.pw_gid, "extr
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+    wait_for(condition, "the jobs to get that far", 60, 0.01)
+
+
+@contextlib.contextmanager
+def suspended(*jobs):
+    """They cannot finish while the test sets the scene, however long that takes."""
+    for job in jobs:
+        job.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for job in jobs:
+            job.process.send_signal(signal.SIGCONT)
 
 
 class Job(Starter):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sluice.storage.journal import checked_line
-from tests.cache.machine import SECOND_USER, wait_until
+from tests.cache.machine import SECOND_USER, suspended, wait_until
 from tests.support.account import account, hand_over
 from tests.support.files import KIB, MIB, read_tree, write_tree
 from tests.support.needs import need_program
@@ -133,12 +133,13 @@ def test_roots_listing_survives_what_a_user_wrote(machine, fetch):
 
 def test_prune_leaves_a_file_that_is_being_fetched(machine, place):
     place.write("data", 40 * MIB)
-    machine.job().slowed_to("2 MB/s").begin(place.url("data"))
+    owner = machine.job().slowed_to("2 MB/s").begin(place.url("data"))
     wait_until(machine.contents)
 
-    machine.command("prune", "--to", "0")
+    with suspended(owner):
+        machine.command("prune", "--to", "0")
 
-    assert [row["state"] for row in machine.listing()] == ["partial"]
+        assert [row["state"] for row in machine.listing()] == ["partial"]
 
 
 def test_prune_empties_a_cache_that_was_turned_off(machine, fetch):

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tests.cache.machine import SECOND_USER, wait_until
+from tests.cache.machine import SECOND_USER, suspended, wait_until
 from tests.support.account import account, new_directory, unprivileged
 from tests.support.files import KIB, MIB, read_tree
 from tests.support.small_disk import fill, small_disk
@@ -122,18 +122,20 @@ def test_the_cache_may_be_deleted_under_running_jobs(machine, place):
     jobs = [machine.job().slowed_to("10 MB/s").begin(place.url("data")) for _ in range(2)]
     wait_until(machine.cached_bytes)
 
-    shutil.rmtree(machine.private)
+    shutil.rmtree(machine.private.rename(machine.root / "deleted"))  # in place, the jobs could refill it
 
     assert [job.end().read() for job in jobs] == [data, data]
 
 
 @pytest.mark.root
 def test_a_cache_disk_that_fills_up_midway_fails_no_job(machine, place):
-    data = place.write("data", 24 * MIB)
+    data = place.write("data", 48 * MIB)
     with small_disk(machine.directory, 64 * MIB):
         jobs = [machine.job().slowed_to("10 MB/s").begin(place.url("data")) for _ in range(2)]
         wait_until(machine.cached_bytes)
-        with fill(machine.directory):
+        with suspended(*jobs):
+            ballast = fill(machine.directory)
+        with ballast:
             assert [job.end().read() for job in jobs] == [data, data]
             assert any("not put in the node cache" in job.notes for job in jobs)
 
@@ -228,7 +230,7 @@ def test_a_kill_during_a_hit_leaves_no_journal_that_vouches_for_lost_bytes(machi
     words = ["cp", place.url("data"), target]
     machine.configure(cap=None)
     cp = [sys.executable, "-Pm", "sluice_cli", *words]
-    with subprocess.Popen([*cp, "--bandwidth", "10 MB/s"], cwd=target, **unprivileged()) as stopped:
+    with subprocess.Popen([*cp, "--bandwidth", "2 MB/s"], cwd=target, **unprivileged()) as stopped:
         wait_until(lambda: any(path.stat().st_size for path in target.glob("*.journal")))
         stopped.kill()
     machine.configure()

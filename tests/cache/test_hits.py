@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 
 import pytest
 
@@ -87,7 +88,7 @@ def test_a_file_that_became_a_directory_is_fetched_as_one(machine, sshd):
 
 
 def test_a_file_that_is_too_young_to_prove_is_not_cached(machine, place):
-    write_aged(place.path / "data", 200 * KIB, age=-30)
+    write_aged(place.path / "data", 200 * KIB, age=-3600)
 
     machine.job().fetch(place.url("data"))
 
@@ -179,11 +180,11 @@ def test_an_upload_that_another_writer_replaces_within_the_second_is_not_kept(ma
     job, stored = machine.job(), place.path / "data"
     (job.sandbox / "data").write_bytes(bytes(MIB))
     job.job["SluiceKeepOutputs"] = "true"
+    theirs = place.write("theirs", MIB)
     process = job.start(file_ad(place.url("data"), job.sandbox / "data"), "-upload")
     wait_until(stored.exists)
-    before = stored.stat()
-    stored.write_bytes(theirs := os.urandom(MIB))
-    os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
+    shutil.copystat(stored, place.path / "theirs")
+    (place.path / "theirs").replace(stored)  # in one step, or the upload's own check could find it short
 
     job.finish(process).succeeded()
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.cache.machine import wait_until
+from tests.cache.machine import suspended, wait_until
 from tests.support.files import KIB, MIB, read_tree
 from tests.support.plugin import file_ad
 
@@ -20,10 +20,18 @@ def slow_owner(machine, url):
     return owner
 
 
-def following(machine, url):
-    job = machine.job().begin(url)
-    wait_until(lambda: any(path.stat().st_blocks for path in job.sandbox.glob(".sluice-*.part")))
-    return job
+def following(machine, owner, url, count=1):
+    """Jobs that have begun to copy. However slowly they start, the owner gets no further, and seems alive."""
+    (claim,) = machine.private.glob("cache-v1/claims/beacon-*")
+
+    def all_copying():
+        os.utime(claim)
+        return all(any(part.stat().st_blocks for part in job.sandbox.glob(".sluice-*.part")) for job in jobs)
+
+    with suspended(owner):
+        jobs = [machine.job().begin(url) for _ in range(count)]
+        wait_until(all_copying)
+    return jobs
 
 
 def test_jobs_that_start_together_cause_one_download(machine, place):
@@ -52,7 +60,7 @@ def test_one_job_takes_over_from_a_killed_owner_where_it_stopped(machine, nginx,
     place = (nginx if scheme == "http" else sshd).place()
     data = place.write("data", SIZE)
     owner = slow_owner(machine, place.url("data"))
-    others = [following(machine, place.url("data")) for _ in range(2)]
+    others = following(machine, owner, place.url("data"), count=2)
 
     owner.process.kill()
 
@@ -110,7 +118,7 @@ def test_an_owner_that_wakes_after_the_source_changed_spoils_nothing(machine, pl
 def test_a_source_that_changes_under_a_follower_is_not_mixed(machine, place):
     old = place.write("data", SIZE)
     owner = slow_owner(machine, place.url("data"))
-    follower = following(machine, place.url("data"))
+    (follower,) = following(machine, owner, place.url("data"))
     with open(place.path / "data", "r+b") as file:
         file.write(new := old[::-1])
     os.utime(place.path / "data", (1e9, 1e9))
@@ -124,7 +132,7 @@ def test_a_server_without_ranges_is_read_from_the_start_after_a_kill(machine, st
     place = start_nginx(server_lines="max_ranges 0;").place()
     data = place.write("data", SIZE)
     owner = slow_owner(machine, place.url("data"))
-    follower = following(machine, place.url("data"))
+    (follower,) = following(machine, owner, place.url("data"))
 
     owner.process.kill()
 

@@ -1,7 +1,10 @@
 """NRAO's conventions, starting from a job ad that HTCondor wrote for NRAO's own submit file."""
 
+import os
+
 import pytest
 
+from tests.support.daemon import wait_for
 from tests.support.files import MIB, read_tree, write_tree
 from tests.support.plugin import CAPTURES, toml
 
@@ -30,6 +33,17 @@ class NraoJob:
 
     def returned(self):
         return dict(self.place.read_tree().items() - self.inputs.items())
+
+
+def let_file_times_move_on(directory):
+    """They move in ticks, and unlike a real job, a test can write within the download's last one."""
+
+    def now():
+        os.utime(directory)
+        return directory.stat().st_ctime_ns
+
+    then = now()
+    wait_for(lambda: now() > then, "the next tick", pause=0.001)
 
 
 @pytest.fixture
@@ -107,9 +121,10 @@ def test_a_missing_name_is_told_in_standard_error_and_holds_nothing(job):
     assert note in call.ads[0]["DeveloperData"]["Notes"]
 
 
-def test_with_no_listed_output_the_new_files_are_rescued_and_the_job_is_held(job):
+def test_with_no_listed_output_the_new_files_are_rescued_and_the_job_is_held(job, workdir):
     write_tree(job.sandbox, {"small.sh": 10, "brought": 10})
     job.download().succeeded()
+    let_file_times_move_on(workdir)
     made = write_tree(job.sandbox, {"otuput/x": 10, "input/sub/added": 20, ".hidden": 30})
     reason = job.upload().reason
     (rescue,) = job.place.path.glob("sluice-rescue-135.0-*")

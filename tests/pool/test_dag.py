@@ -1,5 +1,6 @@
 """DAGs whose children follow their parents, on two execution points."""
 
+import json
 import shutil
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.support.account import hand_over
 from tests.support.daemon import wait_for
 from tests.support.files import MIB
-from tests.support.pool import IDLE, REMOVED, RUNNING, Pool
+from tests.support.pool import HELD, IDLE, REMOVED, RUNNING, Pool
 from tests.support.wheel import CHECKOUT
 
 pytestmark = pytest.mark.pool
@@ -95,7 +96,7 @@ def test_twenty_pairs_meet_despite_bigger_children_rivals_a_retry_and_a_rescue(s
             f"[ $2 != 0 ] || {{ touch data/stale; exit 3; }}\n{WHERE}; md5sum data/*\n",
             "child.sh": f"[ $2 != 0 ] || exit 4\n{WHERE}; md5sum data/*\n",
             "note.sh": '#!/bin/sh\necho "$@" > note.txt\n',
-            "rivals.sub": f"{COMMON}arguments = \"-c 'sleep 4'\"\nqueue 400\n",
+            "rivals.sub": f"{COMMON}arguments = \"-c 'sleep 4'\"\nqueue 700\n",  # more than can run in time
         },
     )
     pool.run("sluice", "dag", "write", "pairs.dag", "--groups=groups.txt", "--hold-claim=5s", cwd=directory)
@@ -215,12 +216,14 @@ def test_without_the_parents_machine_one_child_moves_on_and_the_other_fails_with
         },
     )
     together = "--together=maker,cached,needy,misspelt"
-    pool.run("sluice", "dag", "write", "stop.dag", together, f"--wait={wait}", cwd=directory)
+    pool.run("sluice", "dag", "write", "stop.dag", together, cwd=directory)
     dagman = start_dag(pool, directory, "stop.sluice.dag")
-    held = 'DAGNodeName == "misspelt" && NumHolds > 0'
-    wait_for(
-        lambda: any(pool.ads(p, "-constraint", held) for p in ("condor_q", "condor_history")), held, 90, 0.5
-    )
+    # This one has the default hour to reach the machine. Its hold is then dated back, and the wait is cut.
+    held = f'DAGNodeName == "misspelt" && JobStatus == {HELD}'
+    wait_for(lambda: pool.ads("condor_q", "-constraint", held), held, 90, 0.5)
+    pool.run("condor_qedit", "-constraint", held, "EnteredCurrentStatus", "1")
+    record = directory / "stop.sluice.dag.d/maker.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"wait": wait}))
     pool.machines["ep1"].stop()
     try:
         (directory / "stopped").touch()
