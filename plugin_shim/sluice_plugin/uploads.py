@@ -3,11 +3,12 @@
 import os
 
 from sluice import TransferError, Upload
-from sluice.urls import escape
+from sluice.urls import HTTP_SCHEMES, escape
 from sluice_plugin import nodelocal, nraorsync
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.item import Item
+from sluice_plugin.job import scheme_of
 from sluice_plugin.sandbox import STDERR, STDOUT
 
 
@@ -22,6 +23,7 @@ class _Planner:
         self._context = context
         self._keep = context.job.keeps_outputs
         self._withheld = context.withheld - {context.sandbox.path(STDOUT), context.sandbox.path(STDERR)}
+        self._typed = set(context.job.remaps.values())
         self._parents = {ad.path.rpartition("/")[0] for ad in ads}
         self._directories = {ad.path: ad for ad in ads if ad.path in self._parents}
 
@@ -40,10 +42,18 @@ class _Planner:
         if nraorsync.is_nraorsync(ad.url):
             return nraorsync.engine_url(ad.url, self._context)
         name = self._context.sandbox.name(ad.path)
-        if ad.url.endswith(f"/{name}"):
-            return ad.url.removesuffix(name) + escape(os.path.normpath(name).lstrip("/"))
+        if ad.url.endswith(f"/{name}") and not ("?" in ad.url and ad.url in self._typed):
+            return _below(ad.url.removesuffix(f"/{name}"), os.path.normpath(name).lstrip("/"))
         directory, _, name = ad.path.rpartition("/")
         remapped = self._directories.get(directory)
         if remapped and ad.url == f"{remapped.url}/{name}":
-            return f"{self._url(remapped)}/{escape(name)}"
+            return _below(self._url(remapped), name)
         return ad.url
+
+
+def _below(directory: str, name: str) -> str:
+    """After a query, the name would be no part of the path, and each output would replace the last."""
+    if scheme_of(directory) not in HTTP_SCHEMES or "?" not in directory:
+        return f"{directory}/{escape(name)}"
+    path, _, query = directory.partition("?")
+    return f"{path.rstrip('/')}/{escape(name)}?{query}"

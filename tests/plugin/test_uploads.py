@@ -44,6 +44,19 @@ def test_a_name_need_not_be_text(starter, place):
     assert place.read_tree() == files
 
 
+def test_a_query_on_the_destination_stays_behind_each_name(starter, nginx):
+    place, files = nginx.place("http"), write_tree(starter.sandbox, {"a": 10, "d/b?": 20})
+    starter.upload(place.url("out/") + "?sig=x/y", *files).succeeded()
+    assert place.read_tree("out") == files
+
+
+def test_a_remap_whose_query_ends_in_the_files_name_is_sent_as_typed(starter, nginx):
+    place, files = nginx.place("http"), write_tree(starter.sandbox, {"a": 10})
+    starter.job["TransferOutputRemaps"] = f'"a = {place.url("b")}?as=/a"'
+    starter.upload(place.url("b") + "?as=", "a").succeeded()
+    assert place.read_tree() == {"b": files["a"]}
+
+
 def test_captured_remaps_are_as_typed(starter, nginx):
     place = nginx.place("dav")
     files = write_tree(starter.sandbox, {"f.txt": 10, "d/sub/b": 20, "d/a": 30})
