@@ -5,13 +5,13 @@ import subprocess
 import sys
 
 from tests.support.account import new_directory, unprivileged
-from tests.support.needs import need_program
+from tests.support.needs import need_bundle_tools
 
 
 @functools.cache
 def build_bundle(scratch, sshd):
     """It carries what it takes to reach `sshd` as the data mover. Returns its path and what was printed."""
-    need_program("objdump", "binutils")
+    need_bundle_tools()
     directory = new_directory(scratch, "bundle")
     (directory / "carry.toml").write_text(f"nraorsync.default_host = '127.0.0.1'\nssh.port = {sshd.port}")
     arguments = ["bundle", "--config", "carry.toml", "--known-hosts", sshd.known_hosts]

@@ -11,7 +11,7 @@ from sluice_cli.bundle.fit import Fit, fit_of
 from tests.cli.bundles import build_bundle
 from tests.support.account import account, hand_over, unprivileged
 from tests.support.files import MIB, read_tree, write_tree
-from tests.support.needs import need_program
+from tests.support.needs import need_bundle_tools
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -21,8 +21,8 @@ CALL = ("-infile", "in.ads", "-outfile", "out.ads")
 
 
 @pytest.fixture(autouse=True)
-def binutils():
-    need_program("objdump", "binutils")
+def tools():
+    need_bundle_tools()
 
 
 @pytest.fixture

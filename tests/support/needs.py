@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,11 @@ def need_file(path, package):
 
 def need_old_rsync():
     return need_file(TOOLS / "rsync-3.1/bin/rsync", "rsync=3.1 from conda-forge")
+
+
+def need_bundle_tools():
+    need_program("objdump", "binutils")
+    need_file(Path(*map(sysconfig.get_config_var, ("LIBDIR", "INSTSONAME"))), "python3-dev")
 
 
 def need_user_namespaces():

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -38,10 +39,7 @@ def bundle(
     """
     output = output.absolute()
     _check_output(output, replace=force and not unpacked)
-    if not all(map(importlib.util.find_spec, ("PyInstaller", "elftools"))):
-        raise misuse("bundles need the extra `bundle`: in Sluice's source, run pip install '.[bundle]'")
-    if not all(map(shutil.which, ("objdump", "strip"))):
-        raise misuse("making a bundle needs objdump and strip; install the package binutils")
+    _check_tools()
     from sluice_cli.bundle.fit import fit_of
 
     try:
@@ -62,6 +60,13 @@ def bundle(
     else:
         click.echo("Add these lines to the submit file:", err=True)
         click.echo(f"should_transfer_files = YES\ntransfer_plugins = {_SCHEMES}={output}")
+
+
+def _check_tools() -> None:
+    if not all(map(importlib.util.find_spec, ("PyInstaller", "elftools"))):
+        raise misuse("bundles need the extra `bundle`: in Sluice's source, run pip install '.[bundle]'")
+    if not all(map(shutil.which, ("objdump", "strip"))):
+        raise misuse("making a bundle needs objdump and strip; install the package binutils")
 
 
 def _check_output(output: Path, *, replace: bool) -> None:
@@ -87,4 +92,7 @@ def _run(failure: str, command: list[str], work: Path) -> None:
     if done.returncode:
         lines = [line for line in os.fsdecode(done.stderr).splitlines() if not line.startswith(" ")]
         cause = " ".join(lines[-3:])[-600:] or f"exit status {done.returncode}"
+        if "Python shared library" in cause:
+            package = f"libpython{sysconfig.get_python_version()}"
+            raise misuse(f"making a bundle needs Python's shared library; install the package {package}")
         raise TransferError(Kind.TRANSFER, f"{failure}: {cause}")
