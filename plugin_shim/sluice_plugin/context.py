@@ -30,7 +30,9 @@ class Context:
     def withheld(self) -> frozenset[str]:
         """What never goes up. A usual key that the job itself made is its output."""
         brought = [name for name in USUAL_KEYS if name in self.job.input_names]
-        return self.sandbox.bookkeeping | self.sandbox.keys([NRAO_KEY, *brought, *self._configured_keys()])
+        return self.sandbox.bookkeeping | self.sandbox.keys(
+            [NRAO_KEY, *brought, *self.settings.values_of("ssh.identity_file")]
+        )
 
     def options(self) -> Options:
         cpus, mebibytes = self.job.machine.number("Cpus"), self.job.machine.number("Memory")
@@ -55,11 +57,6 @@ class Context:
     def serves(self, url: str) -> bool:
         """False for an ordinary file, and for a scheme that is left to another plugin."""
         return scheme_of(url) in (self.settings.plugin.schemes or SCHEMES)
-
-    def _configured_keys(self) -> list[str]:
-        """Those of host tables too."""
-        tables = [table for layer in self.settings.layers for table in layer.values()]
-        return [entry.value for table in tables if (entry := table.get("ssh.identity_file")) and entry.value]
 
 
 def _curl_settings(job: Job) -> list[Named]:

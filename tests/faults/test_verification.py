@@ -157,3 +157,9 @@ async def test_a_pinned_checksum_is_held_to_on_any_transport(far, here, scheme, 
     results = succeeded(await carry_out([pinned(algorithm, content) for algorithm in ALGORITHMS], server))
     assert all(name in result.verified for name, result in zip(ALGORITHMS, results, strict=True))
     assert holds(here, dict.fromkeys(ALGORITHMS, content))
+
+
+async def test_an_empty_checksum_is_refused_and_not_taken_for_none(http, here):
+    place = http.place()
+    place.write("f", 10)
+    failure([await download(http, place, here, checksum="")], Kind.INVALID)

@@ -18,13 +18,12 @@ from sluice.network.link import Route
 from sluice.network.ssh_identity import load_keys
 from sluice.network.tls import tls_context
 from sluice.urls import Origin
-from sluice_cli.doctor.machine import values_of
 from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
 from sluice_cli.settings import user_options
 
 
 def check_keys(settings: Settings) -> Iterator[Verdict]:
-    keys = values_of(settings, "ssh.identity_file")
+    keys = settings.values_of("ssh.identity_file")
     if not keys:
         yield note("no ssh key is named: jobs use condor_transfer from their sandbox, and commands your own")
     for path in keys:
@@ -35,13 +34,13 @@ def check_keys(settings: Settings) -> Iterator[Verdict]:
             yield ok(f"{path} is a usable {load_keys([path])[-1].get_algorithm()} key")
         except TransferError as error:
             yield problem(str(error), "name a key with no passphrase, as `ssh-keygen -t ed25519 -N ''` makes")
-    for path in dict.fromkeys(path for paths in values_of(settings, "ssh.known_hosts") for path in paths):
+    for path in dict.fromkeys(path for paths in settings.values_of("ssh.known_hosts") for path in paths):
         if os.access(path, os.R_OK):
             yield ok(f"the host keys in {path} can be read")
         elif not _is_for_sandbox(path):
             fix = "write it with `ssh-keyscan HOST`, and check the fingerprints with the server's admin"
             yield warning(f"the host keys in {path} cannot be read", fix)
-    for path in values_of(settings, "tls.ca_file"):
+    for path in settings.values_of("tls.ca_file"):
         if not _is_for_sandbox(path):
             yield _check_authorities(path)
 

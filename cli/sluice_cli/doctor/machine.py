@@ -6,7 +6,6 @@ import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from sluice import Settings, TransferError
 from sluice.config.files import site_files
@@ -15,12 +14,6 @@ from sluice.network.interfaces import resolve_interfaces
 from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
 
 _NEED_NODE_DIRECTORY = ("limits.node_bandwidth", "limits.node_streams_per_host", "node.cache_size")
-
-
-def values_of(settings: Settings, name: str) -> list[Any]:
-    """Each distinct value that a layer or host table gives to a key."""
-    found = [table[name].value for layer in settings.layers for table in layer.values() if name in table]
-    return [value for index, value in enumerate(found) if value and value not in found[:index]]
 
 
 def check_site_files(settings: Settings) -> Iterator[Verdict]:
@@ -40,7 +33,7 @@ def check_site_files(settings: Settings) -> Iterator[Verdict]:
 def check_node_directory(settings: Settings) -> Iterator[Verdict]:
     directory = settings.node.directory
     if directory is None:
-        if idle := [name for name in _NEED_NODE_DIRECTORY if values_of(settings, name)]:
+        if idle := [name for name in _NEED_NODE_DIRECTORY if settings.values_of(name)]:
             yield problem(f"{', '.join(idle)} cannot work without node.directory", "set node.directory")
         else:
             yield note("node.directory is not set: no node-wide limits, no cache and no nodelocal://")
@@ -62,7 +55,7 @@ def check_node_directory(settings: Settings) -> Iterator[Verdict]:
 
 
 def check_interfaces(settings: Settings) -> Iterator[Verdict]:
-    lists = values_of(settings, "network.interfaces")
+    lists = settings.values_of("network.interfaces")
     if not lists:
         yield ok("none is named, so the kernel's routes decide")
     known: set[str] = set()
@@ -79,7 +72,7 @@ def check_interfaces(settings: Settings) -> Iterator[Verdict]:
         if unusable := [name for name in names if name not in usable]:
             yield warning(f"down or missing: {', '.join(unusable)}", "check `ip link` and network.interfaces")
     for key in ("limits.interface_bandwidth", "network.addresses"):
-        if unbound := sorted({name for table in values_of(settings, key) for name in table} - known):
+        if unbound := sorted({name for table in settings.values_of(key) for name in table} - known):
             yield warning(f"{key} has no effect on {', '.join(unbound)}", "list them in network.interfaces")
 
 

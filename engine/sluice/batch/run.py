@@ -83,7 +83,7 @@ class Batch:
             far = self._kept_files().resolve(far, errand.upload)
         near = far if isinstance(request, Probe) else file_url(request.path)
         errand.source, errand.destination = (near, far) if errand.upload else (far, near)
-        if isinstance(request, Download) and request.checksum:
+        if isinstance(request, Download) and request.checksum is not None:
             errand.pinned = parse_checksum(request.checksum)
         errand.origin = far.origin
         host = self._coordinator.host(far.origin)

@@ -95,6 +95,11 @@ class Settings:
             self._by_host[host] = self.with_entries(host_entries(self.layers, host), layers=())
         return self._by_host[host]
 
+    def values_of(self, name: str) -> list[Any]:
+        """Each distinct value that a layer or a host's table gives to a key."""
+        found = [table[name].value for layer in self.layers for table in layer.values() if name in table]
+        return [value for index, value in enumerate(found) if value and value not in found[:index]]
+
     def with_entries(self, entries: "Mapping[str, Entry]", **changes: Any) -> "Settings":
         for name, entry in entries.items():
             section, key = name.split(".")
