@@ -26,6 +26,7 @@ MB = 10**6
 TINY, LARGE, HUGE = Dataset(KiB), Dataset(512 * MiB), Dataset(2 * GiB)
 SMALL, MANY = Dataset(500 * 16 * KiB, 500), Dataset(5000 * 16 * KiB, 5000)
 GIANT = Dataset(20 * GiB, sparse=True)
+MEDIUM = Dataset(400 * MiB, 400)
 MIXED = Dataset(512 * MiB, 500, mixed=True)
 DIRECTIONS = {"down": False, "up": True}
 BOTH_CARDS = {
@@ -125,6 +126,7 @@ def _trees() -> Iterator[Scenario]:
     for direction, upload in DIRECTIONS.items():
         for scheme in ("https", "sftp"):
             yield race(f"mixed-{scheme}-{direction}", scheme, "50ms", MIXED, upload=upload)
+            yield race(f"medium-{scheme}-{direction}", scheme, "50ms", MEDIUM, upload=upload)
         rclones = entries("rclone-16", "rclone-tuned")
         yield Scenario(f"tree-davs-{direction}", "davs", "50ms", tree, rclones, upload=upload)
         yield Scenario(f"tree-sftp-{direction}", "sftp", "50ms", tree, rsyncs, upload=upload)

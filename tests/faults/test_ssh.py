@@ -1,5 +1,7 @@
 """The traps in asyncssh and sshd."""
 
+import asyncio
+import math
 import os
 import pwd
 import shutil
@@ -8,10 +10,13 @@ import asyncssh
 import pytest
 
 from sluice import Download, Kind, Options, Upload
+from sluice.network import ssh
 from sluice.network.link import Link
-from tests.faults.harness import PIECE, SIZE, Far, carry_out, download, first, holds, upload
-from tests.support.files import MIB, write_aged
+from sluice.workers import worker
+from tests.faults.harness import PIECE, SIZE, Far, carry_out, download, first, holds, until, upload
+from tests.support.files import MIB, write_aged, write_tree
 from tests.support.outcomes import failure, succeeded
+from tests.support.relay import Fate, Relay
 from tests.support.sshd import public_half
 
 
@@ -121,6 +126,37 @@ async def test_many_streams_stay_under_the_default_limit_on_handshakes(start_ssh
     (result,) = succeeded([await download(sshd, place, here, streams_per_host=16)])
     assert result.streams > 4
     assert "MaxStartups" not in sshd.log()
+
+
+@pytest.mark.parametrize("direction", [Download, Upload])
+async def test_files_too_small_to_split_are_shared_among_connections(start_sshd, here, direction):
+    sshd = start_sshd()
+    place, sizes = sshd.place(), {f"f{number}": MIB for number in range(40)}
+    files = place.write_tree(sizes) if direction is Download else write_tree(here, sizes)
+    with Relay(sshd, "sftp") as relay:
+        first_one = Fate(rate=MIB // 2)  # alone, it would outlast our wait
+        relay.fate = lambda number: first_one if not number else Fate()
+        urls = [(relay.reroute(place).url(name), here / name) for name in files]
+        requests = [Download(*ends) if direction is Download else Upload(*ends[::-1]) for ends in urls]
+        batch = asyncio.create_task(carry_out(requests, sshd, piece_size=None))
+        await until(lambda: sshd.logins() > 1 or batch.done())
+        first_one.rate = math.inf
+        succeeded(await batch)
+    assert holds(here, files) and holds(place.path, files)
+
+
+async def test_a_login_under_way_is_finished_where_leaving_is_penalised(start_sshd, here, monkeypatch):
+    """From 9.8, sshd counts each such connection against the machine, and then shuts it out."""
+    monkeypatch.setattr(ssh, "_FIRST_TO_PENALISE", (0, 0))
+    monkeypatch.setattr(ssh, "_HANDSHAKE_SECONDS", 60)
+    monkeypatch.setattr(worker, "CLOSE_DEADLINE", 60)
+    sshd = start_sshd()
+    place = sshd.place()
+    place.write("f", 16 * MIB)
+    with Relay(sshd, "sftp") as relay:
+        relay.fate = lambda number: Fate(rate=2000 if number else math.inf)
+        succeeded([await download(sshd, relay.reroute(place), here, piece_size=None)])
+        assert sshd.logins() == relay.connections > 1
 
 
 @pytest.mark.parametrize("workers", [1, 2])

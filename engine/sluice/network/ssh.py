@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import os
+import re
+import time
 from typing import Any
 
 import asyncssh
@@ -14,12 +16,27 @@ from sluice.network.ssh_sending import LeanSending
 
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # first, because the CPU does them in hardware
 _MAX_JUMPS = 8
+_FIRST_TO_PENALISE = (9, 8)  # of OpenSSH
+_HANDSHAKE_SECONDS, _HANDSHAKE_ROUND_TRIPS = 1.0, 12
 
 
 class _Witness(asyncssh.SSHClient):
-    """Remembers a host key that was not trusted, so that the error can show it."""
+    """Watches a handshake. It remembers a host key that was not trusted, so that the error can show it."""
 
     key: asyncssh.SSHKey | None = None
+    connection: asyncssh.SSHClientConnection | None = None
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        self.connection = conn
+
+    @property
+    def may_be_penalised(self) -> bool:
+        """Newer versions of sshd shut out a machine that keeps leaving before it has logged in."""
+        if not self.connection:
+            return False
+        greeting = self.connection.get_extra_info("server_version")
+        version = re.search(r"OpenSSH_(\d{1,3})\.(\d{1,3})", greeting or "")
+        return (int(version[1]), int(version[2])) >= _FIRST_TO_PENALISE if version else not greeting
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         self.key = key
@@ -38,6 +55,8 @@ class SshConnection:
         self.link = link
         self._hops: list[asyncssh.SSHClientConnection] = []
         self._connecting: asyncio.Task[asyncssh.SSHClientConnection] | None = None
+        self._witness = _Witness()  # of the latest hop
+        self._began = 0.0
 
     async def get(self) -> asyncssh.SSHClientConnection:
         if not self._connecting:
@@ -48,12 +67,22 @@ class SshConnection:
         asyncio.get_running_loop().call_soon(self.link.acknowledge_at_once)
         return connection
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Without a goodbye, which a dead link would never answer."""
-        if self._connecting:
-            self._connecting.cancel()
-        for hop in reversed(self._hops):
-            hop.abort()
+        try:
+            await self._finish_logging_in()
+        finally:
+            if self._connecting:
+                self._connecting.cancel()
+            for hop in reversed(self._hops):
+                hop.abort()
+
+    async def _finish_logging_in(self) -> None:
+        deadline = self._began + _HANDSHAKE_SECONDS + _HANDSHAKE_ROUND_TRIPS * self.link.round_trip
+        while (task := self._connecting) and not task.done():
+            if time.monotonic() > deadline or not self._witness.may_be_penalised:
+                return
+            await asyncio.wait([task], timeout=0.01)
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         origin, ssh = self.link.route.origin, self.link.route.settings.ssh
@@ -70,7 +99,6 @@ class SshConnection:
         config = options.config
         files: Any = [config.get(name) or [] for name in ("UserKnownHostsFile", "GlobalKnownHostsFile")]
         trusted = ssh_identity.known_hosts(route, [*files[0], *files[1]])
-        witness = _Witness()
         way: dict[str, Any] = {"tunnel": None}
         if isinstance(options.tunnel, str) and options.tunnel != "none":
             way["tunnel"] = await self._jump(options.tunnel, depth + 1)
@@ -78,6 +106,8 @@ class SshConnection:
             way["sock"] = await self.link.connect(options.host, options.port)
         elif route.interface:
             raise TransferError(Kind.INVALID, f"the ProxyCommand for {host} cannot be bound to an interface")
+        witness = self._witness = _Witness()
+        self._began = time.monotonic()
         try:
             connection = await asyncssh.connect(
                 host, port or (), options=options, config=self._config_files(),

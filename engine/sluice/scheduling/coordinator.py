@@ -106,6 +106,7 @@ class Coordinator:
 
     async def close(self) -> None:
         await self.workers.stop()
+        await asyncio.gather(*(task for host in self.hosts.values() for task in host.connecting))
         self.limiter.close()
 
 

@@ -174,6 +174,8 @@ class FileDownload:
         if stat.size is not None:
             self.spans.size = stat.size
             self._job.expect(stat.size)
+            if self._listed_size is None:
+                self._job.host.streams.learn_size(stat.size)
         if digest := self.pinned or (stat.digests[0] if stat.digests else None):
             whose = "the pinned checksum" if self.pinned else "the server's"
             self._verifier = Verifier(digest, whose, self.partial.fd)

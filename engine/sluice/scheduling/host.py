@@ -1,5 +1,7 @@
 """One origin as the coordinator sees it: its streams, its speed and its health."""
 
+import asyncio
+import contextlib
 import functools
 import time
 from collections import Counter
@@ -14,6 +16,7 @@ from sluice.scheduling.streams import LARGEST_LIGHT, Lease, Stream, Streams
 from sluice.scheduling.tuner import Tuner
 from sluice.storage.pieces import Piece, Writer
 from sluice.transports import TRAITS
+from sluice.transports.contract import Transport
 from sluice.urls import Origin
 
 if TYPE_CHECKING:
@@ -54,7 +57,8 @@ class Host:
             cards=max(len(self._cards.all), 1),
             limit=coordinator.limiter.rate_to(origin.host),
         )
-        self.streams = Streams(self.traits, self.tuner, self._open_stream)
+        self.streams = Streams(self.traits, self.tuner, self._open_stream, self._connect_ahead)
+        self.connecting: set[asyncio.Task[None]] = set()  # each ends with its stream at the latest
         self.warm_at = 0.0  # when the newest stream will be past its handshakes and slow start
         self._work = 0
         self._outage: Backoff | None = None  # while the server lets us in, but serves nothing
@@ -155,6 +159,16 @@ class Host:
         route = Route(self.origin, self.settings, coordinator.options, card, buckets)
         stream.worker.open(stream.number, route, functools.partial(self._connected, stream))
         return stream
+
+    def _connect_ahead(self, lease: Lease) -> None:
+        task = asyncio.create_task(self.get_ready(lease))
+        self.connecting.add(task)
+        task.add_done_callback(self.connecting.discard)
+
+    async def get_ready(self, lease: Lease) -> None:
+        """A failure has taught the host what it can, and is no file's."""
+        with contextlib.suppress(TransferError):
+            await self.attempt(lease, Transport.get_ready.__name__, ())
 
     def _connected(self, stream: Stream, round_trip: float, seconds: float) -> None:
         stream.connected = True

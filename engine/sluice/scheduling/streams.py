@@ -17,6 +17,9 @@ from sluice.workers.worker import Worker
 
 LARGEST_LIGHT = 4 * MIB  # a file's first piece; a file up to this size is never split
 _IDLE_SECONDS = 5.0
+_FIRST_GUESS = MIB // 2  # of a size, so that one stream does not take all the files before any has answered
+_SIZES_REMEMBERED = 32
+_WORTH_A_STREAM = 6 * MIB  # of queued files; less is gone before a handshake ends
 _UNWANTED = TransferError(Kind.CONTACT, "the connection was closed", passing=True)
 _numbers = itertools.count()
 
@@ -62,7 +65,14 @@ class _BulkWaiter(NamedTuple):
 
 
 class Streams:
-    def __init__(self, traits: Traits, tuner: Tuner, open_stream: Callable[[], Stream | None]) -> None:
+    def __init__(
+        self,
+        traits: Traits,
+        tuner: Tuner,
+        open_stream: Callable[[], Stream | None],
+        connect: Callable[[Lease], None],
+    ) -> None:
+        """`connect` makes a stream shake hands that has no work yet, and gives the lease back."""
         self.all: list[Stream] = []
         self.leases: set[Lease] = set()
         self.paused_until = 0.0
@@ -70,13 +80,15 @@ class Streams:
         self._traits = traits
         self._tuner = tuner
         self._open_stream = open_stream
+        self._connect = connect
         self._shared = traits.depth > 1
         self._capacity = 2 * LARGEST_LIGHT
         self._free: dict[Stream, None] = {}  # those that may have room
         self._usual_size = 0  # of recent first pieces, which stands in for a size that is not known
+        self._sizes_seen = 0
         self._bulk_running = 0
         self._bulk: list[_BulkWaiter] = []
-        self._light: deque[tuple[int, asyncio.Future[Lease]]] = deque()
+        self._light: deque[tuple[int | None, asyncio.Future[Lease]]] = deque()
         self._failure: TransferError | None = None
 
     @property
@@ -95,16 +107,25 @@ class Streams:
         settled = self._bulk_running <= tuner.bulk and all(stream.connected for stream in self.all)
         return settled and bool(self._light or (self._bulk and not self._bulk[0].spare))
 
+    def learn_size(self, size: int) -> None:
+        self._sizes_seen = min(self._sizes_seen + 1, _SIZES_REMEMBERED)
+        self._usual_size += (min(size, LARGEST_LIGHT) - self._usual_size) // self._sizes_seen
+
+    def _load_of(self, size: int | None) -> int:
+        if not self._shared:
+            return self._capacity
+        if size is None:
+            size = self._usual_size if self._sizes_seen else _FIRST_GUESS
+        return min(max(size, self._capacity // self._traits.depth), LARGEST_LIGHT)
+
     async def light(self, size: int | None = None, urgent: bool = False) -> Lease:
-        load = self._capacity
-        if self._shared:
-            load = min(
-                max(self._usual_size if size is None else size, load // self._traits.depth), LARGEST_LIGHT
-            )
+        if size:
+            self.learn_size(size)
+        load = self._load_of(size)
         if not (self._light or self._bulk or self._is_held()) and (stream := self._stream_for_light(load)):
             return self._lease(stream, load)
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
-        (self._light.appendleft if urgent else self._light.append)((load, future))
+        (self._light.appendleft if urgent else self._light.append)((size, future))
         return await self._wait(future, dispatch=urgent or len(self._light) == 1)
 
     async def brief(self) -> Lease:
@@ -131,8 +152,6 @@ class Streams:
         self.leases.remove(lease)
         if lease.load:
             stream.load -= lease.load
-            if lease.piece:
-                self._usual_size += (lease.piece.position - lease.piece.start - self._usual_size) // 8
         else:
             stream.has_bulk = False
             self._bulk_running -= 1
@@ -205,10 +224,12 @@ class Streams:
     def _grant_light(self) -> bool:
         while self._light and self._light[0][1].done():
             self._light.popleft()
-        if not self._light or not (stream := self._stream_for_light(self._light[0][0])):
+        if not self._light:
             return False
-        load, future = self._light.popleft()
-        future.set_result(self._lease(stream, load))
+        load = self._load_of(self._light[0][0])
+        if not (stream := self._stream_for_light(load)):
+            return self._add_a_stream_for_the_queue()
+        self._light.popleft()[1].set_result(self._lease(stream, load))
         return True
 
     def _stream_for_light(self, load: int) -> Stream | None:
@@ -222,11 +243,17 @@ class Streams:
                 best = stream
         if best and (best.connected or not any(stream.connected for stream in self._free)):
             return best
-        # Streams that are up may clear the queue before a new one has shaken hands, so it gets none yet.
+        return None if self._free else self._open()
+
+    def _add_a_stream_for_the_queue(self) -> bool:
+        """Streams that are up may clear the queue before a new one has shaken hands, so it gets none yet."""
+        if not self._shared or len(self._free) >= self._tuner.light:
+            return False
         coming = sum(not stream.connected for stream in self._free) * self._capacity
-        if coming < max(len(self._light), 1) * load and len(self._free) < self._tuner.light and self._open():
-            return self._stream_for_light(load)
-        return None
+        if len(self._light) * self._usual_size <= coming + _WORTH_A_STREAM or not (new := self._open()):
+            return False
+        self._connect(self._lease(new, 1))
+        return True
 
     def _lease(self, stream: Stream, load: int) -> Lease:
         if load:

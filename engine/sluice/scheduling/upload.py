@@ -237,7 +237,7 @@ def _are_alike(one: Stat | None, other: Stat | None) -> bool:
 async def _open_a_stream(job: Job) -> None:
     """The handshakes need not wait until the file has been created."""
     with contextlib.suppress(TransferError):
-        await job.attempt(await job.host.streams.bulk(job.order), Transport.get_ready)
+        await job.host.get_ready(await job.host.streams.bulk(job.order))
 
 
 @contextlib.contextmanager

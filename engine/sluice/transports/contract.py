@@ -91,7 +91,7 @@ class Transport:
         """Give a directory the mode and time of `stat`, if it is ours to change."""
 
     async def close(self) -> None:
-        """Drop the connection at once, without waiting for the server."""
+        """Drop the connection. Only a login that is under way may be waited for, and briefly."""
 
 
 def unsupported(action: str) -> TransferError:

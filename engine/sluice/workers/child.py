@@ -61,6 +61,10 @@ class _Server:
             self._worker.cut(piece, end)
             self.channel.send("shortened", call, piece.state)
 
+    def on_stop(self) -> None:
+        self._stopping = asyncio.create_task(self._worker.stop())
+        self._stopping.add_done_callback(lambda _: self.channel.send("stopped"))
+
     async def report_forever(self) -> None:
         last = time.monotonic()
         while True:

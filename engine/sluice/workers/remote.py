@@ -17,7 +17,7 @@ from sluice.storage.pieces import Piece, PieceState
 from sluice.tasks import to_the_end
 from sluice.workers import launch
 from sluice.workers.channel import Channel
-from sluice.workers.worker import LONGEST_TICK, Usage
+from sluice.workers.worker import CLOSE_DEADLINE, LONGEST_TICK, Usage
 
 _CANCEL_SECONDS = 3.0
 
@@ -44,6 +44,7 @@ class RemoteWorker:
         self._numbers = itertools.count()
         self._calls: dict[int, _Call] = {}
         self._on_connected: dict[int, Connected] = {}
+        self._stopped = asyncio.Event()
 
     def start(self, disk: Disk, schemes: Iterable[str], shared_fd: int) -> None:
         ours, theirs = socket.socketpair()
@@ -122,6 +123,9 @@ class RemoteWorker:
         call.ended.set()
         call.shortened.set()
 
+    def on_stopped(self) -> None:
+        self._stopped.set()
+
     def _update(self, number: int, state: PieceState | None) -> Piece | None:
         piece = self._calls[number].piece
         if piece and state:
@@ -136,6 +140,7 @@ class RemoteWorker:
     def _kill(self) -> None:
         if self._process and not self.dead:
             self.dead = True
+            self._stopped.set()
             self._process.kill()
             self._connecting.cancel()
             if transport := self._channel.transport:
@@ -153,6 +158,11 @@ class RemoteWorker:
         threading.Thread(target=process.wait, daemon=True).start()  # freeing its memory takes a while
 
     async def stop(self) -> None:
+        if self.ready and self._on_connected:  # a kill would cut off logins, which a server may penalise
+            self._channel.send("stop")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_DEADLINE):
+                    await self._stopped.wait()
         self._kill()
         if self._reaping:
             await self._reaping

@@ -14,7 +14,7 @@ from sluice.transports.loading import open_transport
 
 TICK = 0.05
 LONGEST_TICK = 1.0  # after a longer one, we were suspended or held by the disk: no server is to blame
-_CLOSE_DEADLINE = 1.0
+CLOSE_DEADLINE = 3.0
 
 
 class Usage(NamedTuple):
@@ -167,7 +167,7 @@ class LocalWorker:
         for number in [*self._streams]:
             self.close(number, TransferError(Kind.INTERRUPTED, "the batch has ended"))
         if self._closing:
-            await asyncio.wait(self._closing, timeout=_CLOSE_DEADLINE)
+            await asyncio.wait(self._closing, timeout=CLOSE_DEADLINE)
 
 
 def _fire(interrupt: asyncio.Timeout) -> None:

@@ -53,7 +53,7 @@ class SftpTransport(Transport):
     async def close(self) -> None:
         if self._opening:
             self._opening.cancel()
-        self.connection.close()
+        await self.connection.close()
 
     async def log_in(self, url: Url) -> None:
         await self.connection.get()
