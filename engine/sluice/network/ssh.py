@@ -32,9 +32,7 @@ class _Witness(asyncssh.SSHClient):
     @property
     def may_be_penalised(self) -> bool:
         """Newer versions of sshd shut out a machine that keeps leaving before it has logged in."""
-        if not self.connection:
-            return False
-        greeting = self.connection.get_extra_info("server_version")
+        greeting = self.connection and self.connection.get_extra_info("server_version")
         version = re.search(r"OpenSSH_(\d{1,3})\.(\d{1,3})", greeting or "")
         return (int(version[1]), int(version[2])) >= _FIRST_TO_PENALISE if version else not greeting
 
@@ -60,6 +58,7 @@ class SshConnection:
 
     async def get(self) -> asyncssh.SSHClientConnection:
         if not self._connecting:
+            self._began = time.monotonic()
             self._connecting = asyncio.create_task(self._connect())
             self._connecting.add_done_callback(lambda done: done.cancelled() or done.exception())
         connection = await asyncio.shield(self._connecting)
@@ -107,7 +106,6 @@ class SshConnection:
         elif route.interface:
             raise TransferError(Kind.INVALID, f"the ProxyCommand for {host} cannot be bound to an interface")
         witness = self._witness = _Witness()
-        self._began = time.monotonic()
         try:
             connection = await asyncssh.connect(
                 host, port or (), options=options, config=self._config_files(),
