@@ -99,10 +99,12 @@ class Coordinator:
 
     def _grow(self) -> None:
         # The kernel copies local files in threads, so they need no processes.
-        if schemes := {origin.scheme for origin in self.hosts if origin.host}:
+        if hosts := [host for host in self.hosts.values() if host.origin.host]:
             # During handshakes the CPU is busy and the rate is low, and neither will last.
-            warm = time.monotonic() >= min(host.warm_at for host in self.hosts.values() if host.origin.host)
-            self.workers.grow(schemes, self.tally.seconds_left if warm else 0.0)
+            warm = time.monotonic() >= min(host.warm_at for host in hosts)
+            # A stream gets to a new process only by connecting again.
+            left = self.tally.seconds_left - min(host.tuner.connection_cost for host in hosts)
+            self.workers.grow({host.origin.scheme for host in hosts}, left if warm else 0.0)
 
     async def close(self) -> None:
         await self.workers.stop()

@@ -160,7 +160,9 @@ class FileDownload:
 
             first.on_stat = on_stat
             try:
-                lease = await streams.light(self._listed_size, urgent=not self._wants_digests)
+                # A large file that started last would end last, alone.
+                urgent = (self._listed_size or 0) > LARGEST_LIGHT or not self._wants_digests
+                lease = await streams.light(self._listed_size, urgent)
                 await pieces.begin(lease, first)
             finally:
                 first.on_stat = None

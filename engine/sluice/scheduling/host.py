@@ -191,9 +191,9 @@ class Host:
         self._even_out()
         moving = sum(lease.piece.position - lease.piece.start for lease in streams.leases if lease.piece)
         worth_it = self._coordinator.tally.seconds_left > self.tuner.payback_seconds
-        self.tuner.observe(
-            now, self._work + moving, streams.wanting and worth_it, self._coordinator.workers.saturated
-        )
+        # While streams gather speed, any count would seem better than the last.
+        wanting = streams.wanting and worth_it and now >= self.warm_at
+        self.tuner.observe(now, self._work + moving, wanting, self._coordinator.workers.saturated)
         streams.dispatch()
 
     def _even_out(self) -> None:

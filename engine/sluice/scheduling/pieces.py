@@ -127,7 +127,7 @@ class Pieces(Generic[P]):
             return await streams.bulk(self._job.order)
         if not (relief := self._plan_relief(self._free_rate)):
             return None
-        worth_connecting = relief.seconds > 0.2 + 60 * self._job.host.tuner.round_trip
+        worth_connecting = relief.seconds > self._job.host.tuner.connection_cost
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
                 return await streams.bulk(self._job.order, spare=True, warm_only=not worth_connecting)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sluice.transports import MIB
 
 _SMALLEST_PIECE = 2 * MIB
+_LEAST_ROUND_TRIPS = 6  # that a piece should last, where streams are warm; relief evens out the rest
 _FIRST_LARGEST_PIECE = 64 * MIB
 _PIECE_SECONDS, _PIECE_ROUND_TRIPS = 2.0, 100  # a stream idles for a round trip between pieces
 _PAGE = 4096
@@ -28,7 +29,8 @@ class Relief(NamedTuple):
 def piece_size(remaining: int, streams: float, rate: float, round_trip: float) -> int:
     """An even share of what is left, but no more than a stream moves in a few seconds."""
     largest = max(rate * max(_PIECE_SECONDS, _PIECE_ROUND_TRIPS * round_trip), _FIRST_LARGEST_PIECE)
-    size = int(max(min(remaining / streams, largest), _SMALLEST_PIECE))
+    smallest = max(rate * _LEAST_ROUND_TRIPS * round_trip, _SMALLEST_PIECE)
+    size = int(max(min(remaining / streams, largest), smallest))
     return size + -size % _PAGE
 
 

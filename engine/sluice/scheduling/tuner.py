@@ -65,6 +65,11 @@ class Tuner:
         return int(min(self.bulk * self._traits.window, self._traits.top_rate * self.round_trip))
 
     @property
+    def connection_cost(self) -> float:
+        """Seconds of work that must be left for a new connection to make up for its start."""
+        return 0.2 + 60 * self.round_trip
+
+    @property
     def payback_seconds(self) -> float:
         """With less work left than this, new streams would only lengthen the tail."""
         return 4 * self._interval

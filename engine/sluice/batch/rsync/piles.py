@@ -97,12 +97,11 @@ def _climb(near: str, origin: Origin, far_path: str, basis_path: str | None, dep
 
 
 class Pile:
-    def __init__(self, way: Way, timer: asyncio.TimerHandle, first: bool) -> None:
-        """The `first` pile is smaller, or all runs would end together and leave the link idle."""
+    def __init__(self, way: Way, timer: asyncio.TimerHandle, halved: bool) -> None:
         self.timer = timer  # it ends the wait for more
         self.parcels: list[Parcel] = []
         self._byte_cost = _BYTE_COSTS.get(way, _LOCAL_BYTE_COST)
-        self._enough = _FULL_SHARE if first else 2 * _FULL_SHARE
+        self._enough = _FULL_SHARE if halved else 2 * _FULL_SHARE
         self._weight = 0.0
         self._large = 0
 

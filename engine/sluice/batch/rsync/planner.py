@@ -34,7 +34,8 @@ class Planner:
         self.server = server
         self._tuner = coordinator.host(server.origin).tuner
         self._piles: dict[tuple[Ends, Way], Pile] = {}
-        self._ways_taken: set[Way] = set()
+        # Under a limit, runs of one size would all end together and leave the link idle.
+        self._to_stagger = set(Way) if coordinator.limiter.rate_to(server.origin.host) else set()
         self._listing = self._looking = 0  # steps that may yet add to the piles
 
     def request(self, errand: Errand) -> None:
@@ -84,8 +85,8 @@ class Planner:
             timer = asyncio.get_running_loop().call_later(
                 _LINGER_SECONDS, self._dispatch, ends, way, _RUNS_A_PILE
             )
-            pile = self._piles[ends, way] = Pile(way, timer, first=way not in self._ways_taken)
-            self._ways_taken.add(way)
+            pile = self._piles[ends, way] = Pile(way, timer, halved=way in self._to_stagger)
+            self._to_stagger.discard(way)
         if pile.add(parcel):
             self._dispatch(ends, way, _RUNS_A_PILE)
 

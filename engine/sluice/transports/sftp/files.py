@@ -35,6 +35,14 @@ class Reads:
         self._flight.append(self._request(self._asked, size))
         self._asked += size
 
+    def fill_window(self) -> None:
+        while self._asked < self._writer.end and self._has_room():
+            self.ask()
+
+    def _has_room(self) -> bool:
+        writer = self._writer
+        return self._session.window.hold(writer, min(self._asked, writer.end) - writer.position)
+
     async def ask_in_turn(self) -> None:
         await self._link.pace(self._next_size() + _FRAMING)
         if self._asked < self._writer.end:
@@ -50,22 +58,19 @@ class Reads:
         """Returns whether any request had to be sent."""
         writer, link, flight, window = self._writer, self._link, self._flight, self._session.window
         asked_more = False
-        try:
-            while writer.remaining:
-                has_room = window.hold(self, self._asked - writer.position) or not flight
-                arrived = flight and flight[0][2].done()
-                if self._asked < writer.end and has_room and not (arrived and link.pacer):
-                    await self.ask_in_turn()
-                    asked_more = True
-                    continue
-                size, sent, pending = flight.popleft()
-                got = self._write(await pending, size)
-                window.answered(got, time.monotonic() - sent, was_full=not has_room)
-                if got < size and writer.remaining:  # a server may give less than asked, anywhere in the file
-                    flight.appendleft(self._request(writer.position, size - got))
-                    asked_more = True
-        finally:
-            window.hold(self, 0)
+        while writer.remaining:
+            has_room = self._has_room() or not flight
+            arrived = flight and flight[0][2].done()
+            if self._asked < writer.end and has_room and not (arrived and link.pacer):
+                await self.ask_in_turn()
+                asked_more = True
+                continue
+            size, sent, pending = flight.popleft()
+            got = self._write(await pending, size)
+            window.answered(got, time.monotonic() - sent, was_full=not has_room)
+            if got < size and writer.remaining:  # a server may give less than asked, anywhere in the file
+                flight.appendleft(self._request(writer.position, size - got))
+                asked_more = True
         return asked_more
 
     def _write(self, reply: Reply, asked: int) -> int:

@@ -79,17 +79,21 @@ class SftpTransport(Transport):
             writer.begin(Stat("directory"))
             return
         try:
+            if not writer.expected:
+                await sftp.window.admit(writer)
             before = sftp.send(wire.FSTAT, handle)
             reads = Reads(sftp, self.link, handle, writer)
             after = None
-            if not (writer.expected or self.link.pacer):  # a small file then needs no further round trip
+            if writer.expected and not self.link.pacer:  # nothing is written before the file has been seen
+                reads.fill_window()
+            elif not self.link.pacer:  # a small file then needs no further round trip
                 reads.ask()
                 after = sftp.send(wire.FSTAT, handle)
             stat = _stat(sftp, await before)
             if stat.size is None:
                 raise TransferError(Kind.UNSUPPORTED, "the server does not tell the file's size")
             writer.begin(stat if ranged else stat._replace(ranges=False))
-            if not after and 0 < stat.size == writer.remaining <= min(SMALL_FILE, self.link.quantum):
+            if self.link.pacer and 0 < stat.size == writer.remaining <= min(SMALL_FILE, self.link.quantum):
                 await reads.ask_in_turn()
                 after = sftp.send(wire.FSTAT, handle)
             if await reads.finish() or not after:
@@ -99,6 +103,7 @@ class SftpTransport(Transport):
             if stat.kind == "file" and not _stat(sftp, await after).same_as(stat):
                 raise changed()
         finally:
+            sftp.window.hold(writer, 0)
             sftp.send(wire.CLOSE, handle)
 
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:

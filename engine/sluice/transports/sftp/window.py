@@ -1,8 +1,12 @@
 """How many bytes one connection asks for ahead of their arrival."""
 
+import asyncio
+from collections import deque
+
 from sluice.transports import MIB
 
 _SMALLEST, _LARGEST = MIB // 2, 8 * MIB
+_FOR_FIRST_READS = 2 * MIB  # at least, so that small files need not wait for the window to grow
 _TOLERATED_WAIT = 0.01
 
 
@@ -20,15 +24,34 @@ class Window:
         self._prompt = 1.6 * round_trip + _TOLERATED_WAIT
         self._held: dict[object, int] = {}
         self._in_flight = 0
+        self._usual_answer = 64 * 1024
+        self._waiting: deque[tuple[object, asyncio.Future[None]]] = deque()
+
+    async def admit(self, file: object) -> None:
+        """Wait for room for a file's first read, whose size is not known. `hold` must follow."""
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append((file, turn))
+        self._let_in()
+        await turn
+
+    def _let_in(self) -> None:
+        while self._waiting and self._in_flight < max(self.size, _FOR_FIRST_READS):
+            file, turn = self._waiting.popleft()
+            if not turn.cancelled():
+                self._held[file] = self._usual_answer
+                self._in_flight += self._usual_answer
+                turn.set_result(None)
 
     def hold(self, file: object, size: int) -> bool:
         """Note what one file has in flight. Returns whether the connection has room for more."""
         self._in_flight += size - self._held.pop(file, 0)
         if size:
             self._held[file] = size
+        self._let_in()
         return self._in_flight < self.size
 
     def answered(self, size: int, seconds: float, was_full: bool) -> None:
+        self._usual_answer += (size - self._usual_answer) // 8
         if self._fixed:
             return
         if seconds > self._prompt:
