@@ -154,6 +154,27 @@ def descriptors():
     return sorted(os.readlink(entry.path) for entry in os.scandir("/proc/self/fd"))
 
 
+async def test_a_put_that_lands_after_its_cancellation_is_still_removed(http, here):
+    place, overtaken = http.place("dav"), asyncio.Event()
+    write_tree(here, {"f": 1000})
+
+    async def script(exchange):
+        if exchange.method == "PUT":
+            await exchange.receive()
+            await overtaken.wait()
+        elif exchange.method == "DELETE":
+            await exchange.prepare()
+            overtaken.set()
+
+    http.script = script
+    task = asyncio.create_task(carry_out([Upload(here / "f", place.url("f"))], http))
+    await until(lambda: any(len(put.body) == 1000 for put in http.requests("PUT")))
+    task.cancel()
+    await asyncio.wait([task])
+    assert [delete.reply.status for delete in http.requests("DELETE")] == [404, 204]
+    assert read_tree(place.path) == {}
+
+
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 @pytest.mark.parametrize(
     ("scheme", "workers"), [("davs", 1), ("sftp", 1), ("rsyncssh", 1), ("file", 1), ("dav", 2), ("sftp", 2)]

@@ -27,6 +27,7 @@ from sluice.urls import Url
 
 _MOST_EARLY_STREAMS = 16
 _CLEAN_UP_SECONDS = 3.0
+_LANDING_SECONDS = 0.5
 _TOO_LARGE_TO_READ_TWICE = 1024**3
 
 
@@ -39,6 +40,7 @@ class FileUpload:
         self._resumable = resumable
         self._journal: Journal | None = None
         self._temporary: Url | None = None  # while something of ours may be there
+        self._in_the_air = False  # a request that creates it was cancelled, and may yet be carried out
 
     async def run(self) -> Stat:
         try:
@@ -151,10 +153,17 @@ class FileUpload:
         lease = await (streams.bulk(job.order) if self._size > LARGEST_LIGHT else streams.light(self._size))
         try:
             with job.showing(spans, self._path) if self._size > LARGEST_LIGHT else contextlib.nullcontext():
-                return reader, await job.attempt(lease, Transport.put, reader, target, True, Finish.SEAL)
+                return reader, await self._create(lease, reader, target, Finish.SEAL)
         except HostFault:
             if not lease.stream.connected:
                 self._temporary = None
+            raise
+
+    async def _create(self, lease: Lease, reader: Reader, target: Url, finish: Finish) -> Stat | None:
+        try:
+            return await self._job.attempt(lease, Transport.put, reader, target, True, finish)
+        except asyncio.CancelledError:
+            self._in_the_air = True
             raise
 
     async def _send_in_pieces(self, fresh: Url) -> tuple[Reader, Stat | None]:
@@ -169,9 +178,7 @@ class FileUpload:
             await job.call(Transport.put, self._reader(0, 0), target, False, Finish.FLUSH)
 
         if target is fresh:
-            await job.attempt(
-                await job.host.streams.brief(), Transport.put, self._reader(0, 0), target, True, Finish.OPEN
-            )
+            await self._create(await job.host.streams.brief(), self._reader(0, 0), target, Finish.OPEN)
         await self._job.call(Transport.check_room, target.parent, self._size - spans.moved)
         journal = self._journal
         checkpoints = Checkpoints(journal, self._source_key(), target.name, spans, flush) if journal else None
@@ -224,10 +231,21 @@ class FileUpload:
         if self._temporary:
             try:
                 async with asyncio.timeout(_CLEAN_UP_SECONDS):
-                    await job.attempt(await job.host.streams.brief(), Transport.remove, self._temporary)
+                    await self._remove(self._temporary)
             except (TransferError, TimeoutError):
                 self._leftovers.abandon(job, self._temporary)
             self._temporary = None  # not before, since a cancellation must lead to another try
+
+    async def _remove(self, temporary: Url) -> None:
+        job = self._job
+        try:
+            await job.attempt(await job.host.streams.brief(), Transport.remove, temporary)
+        except TransferError as error:
+            if not (self._in_the_air and error.kind is Kind.NOT_FOUND):
+                raise
+            self._in_the_air = False
+            await asyncio.sleep(_LANDING_SECONDS)
+            await self._remove(temporary)
 
 
 def _are_alike(one: Stat | None, other: Stat | None) -> bool:
