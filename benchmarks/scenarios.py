@@ -155,7 +155,7 @@ def _deltas() -> Iterator[Scenario]:
 
 def _limits() -> Iterator[Scenario]:
     schemes = ("http", "https", "sftp", "rsyncssh", "file")
-    for scheme, (direction, upload), megabytes in product(schemes, DIRECTIONS.items(), (1, 10, 100, 500)):
+    for scheme, (direction, upload), megabytes in product(schemes, DIRECTIONS.items(), (1, 10, 50, 100, 500)):
         limit = megabytes * MB
         size = limit * 8
         rows = [Entry("sluice", "sluice", {"limits.bandwidth": f"{megabytes} MB/s"})]

@@ -14,6 +14,7 @@ from sluice.storage import libc
 _SLOT = struct.Struct("ddd")  # the rate, when the bytes granted so far are due, and their count
 _CREDIT_SECONDS = 0.06  # a late wake-up is made good, but an idle spell is not saved up for a burst
 _QUANTUM_SECONDS = 0.01
+_LARGEST_REQUEST = 2048
 _SMALLEST_QUANTUM, LARGEST_QUANTUM = 4096, 1024 * 1024
 
 
@@ -98,7 +99,8 @@ class Pacer:
         return float(max(*delays, 0.0))
 
     async def pace(self, size: int) -> None:
-        if size <= self._prepaid and not self._queue:
+        # A request goes ahead of queued data, or all files would end together and leave the link idle.
+        if size <= self._prepaid and (size <= _LARGEST_REQUEST or not self._queue):
             self._prepaid -= size
             return
         turn = asyncio.get_running_loop().create_future()
@@ -112,15 +114,16 @@ class Pacer:
                 self.book(size)  # they may have crossed the wire already
             raise
 
-    def _serve(self) -> None:
+    def _serve(self, waited_for: object = None) -> None:
         """All whom one booking covers go on in the same turn of the loop, so their requests share packets."""
         while self._queue:
             size, turn = self._queue[0]
             if not turn.cancelled():
-                if size > self._prepaid and (delay := self._prepay(size)) > 0.001:
+                unpaid = size > self._prepaid and turn is not waited_for
+                if unpaid and (delay := self._prepay(size)) > 0.001:
                     self._waited += delay
                     self._waiting_until = self._clock() + delay
-                    asyncio.get_running_loop().call_later(delay, self._serve)
+                    asyncio.get_running_loop().call_later(delay, self._serve, turn)
                     return
                 self._prepaid -= size
                 turn.set_result(None)

@@ -109,12 +109,12 @@ class SftpTransport(Transport):
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
         sftp = await self._channel()
         seal = finish is Finish.SEAL
-        await self.link.pace(_REQUEST_BYTES // 2 + len(url.path))
+        await self.link.pace(_REQUEST_BYTES // 4 + len(url.path))
         handle = await (self._create(sftp, url) if create else _open(sftp, url, _WRITE))
         try:
             writes = Writes(sftp, self.link, handle, reader)
             await writes.send_all()
-            await self.link.pace(_REQUEST_BYTES * 3 // 2 + 4 * len(url.path))  # with the rename to follow
+            await self.link.pace(_REQUEST_BYTES // 2 + 4 * len(url.path))  # with the rename to follow
             flushed = None
             if finish is not Finish.OPEN:
                 self.link.allow_for(reader.stat.size or 0)
