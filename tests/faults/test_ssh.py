@@ -90,6 +90,30 @@ async def test_no_request_is_larger_than_openssh_takes(sshd, here):
     assert holds(place.path, {"f": content})
 
 
+@pytest.mark.parametrize("scheme", ["sftp", "rsyncssh"])
+@pytest.mark.parametrize("cipher", ["aes128-gcm@openssh.com", "chacha20-poly1305@openssh.com", "aes128-ctr"])
+async def test_data_goes_on_across_new_keys_under_any_cipher(start_sshd, here, scheme, cipher):
+    sshd = start_sshd(config=f"Ciphers {cipher}\nRekeyLimit 512K\nLogLevel DEBUG1")
+    place = sshd.place(scheme) if scheme == "sftp" else sshd.rrsync_place()
+    server = Far(place, sshd.settings_with(sshd.key if scheme == "sftp" else sshd.rrsync_key))
+    content = write_aged(here / "f", 12 * MIB)
+    sent = await upload(server, place, here, streams_per_host=1)
+    (here / "f").unlink()
+    before = sshd.log().count("NEWKEYS received")
+    fetched = await download(server, place, here, streams_per_host=1)
+    assert [(result.error, result.retries) for result in (sent, fetched)] == [(None, 0)] * 2
+    assert holds(here, {"f": content})
+    assert before > 2 and sshd.log().count("NEWKEYS received") > before + 2
+
+
+async def test_a_bit_that_is_flipped_on_the_way_never_reaches_the_file(far, here):
+    server = far("sftp", relayed=True)
+    content = server.place.write("f", SIZE)
+    server.relay.fate = lambda number: Fate() if number else Fate(flip_at=SIZE // 2)
+    (result,) = succeeded([await download(server, server.place, here, streams_per_host=1, piece_size=None)])
+    assert holds(here, {"f": content}) and result.retries == 1
+
+
 async def test_a_long_link_has_more_than_two_mib_in_flight(sftp, here, monkeypatch):
     """asyncssh's default window"""
     monkeypatch.setattr(Link, "round_trip", property(lambda _: 0.05, lambda *_: None), raising=False)

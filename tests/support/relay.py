@@ -1,4 +1,4 @@
-"""A TCP relay in front of a real server, which cuts, stalls or slows connections."""
+"""A TCP relay in front of a real server, which cuts, stalls, slows or garbles connections."""
 
 import asyncio
 import math
@@ -15,6 +15,7 @@ class Fate:
     then: Literal["close", "reset", "stall"] = "close"
     after: float = math.inf
     rate: float = math.inf  # bytes a second until then
+    flip_at: float = math.inf  # the byte from the server in which a bit is flipped
 
 
 class Relay(Background):
@@ -48,9 +49,13 @@ class Relay(Background):
 
         async def pump(reader, writer):
             nonlocal left
+            flip_at = fate.flip_at if writer is to_client else math.inf
             while left > 0 and (data := await reader.read(int(min(left, fate.rate / 50, 65536)))):
                 data = data[: int(min(left, len(data)))]
                 left -= len(data)
+                if 0 <= flip_at < len(data):
+                    data = data[:flip_at] + bytes([data[flip_at] ^ 1]) + data[flip_at + 1 :]
+                flip_at -= len(data)
                 self.carried += len(data)
                 writer.write(data)
                 await writer.drain()

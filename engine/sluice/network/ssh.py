@@ -12,6 +12,7 @@ import asyncssh
 from sluice.errors import Kind, TransferError
 from sluice.network import ssh_identity
 from sluice.network.link import Link
+from sluice.network.ssh_receiving import LeanReceiving
 from sluice.network.ssh_sending import LeanSending
 
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # first, because the CPU does them in hardware
@@ -87,6 +88,7 @@ class SshConnection:
         origin, ssh = self.link.route.origin, self.link.route.settings.ssh
         connection = await self._hop(origin.host, origin.port or ssh.port, origin.user or ssh.user, (), 0)
         LeanSending(connection)
+        LeanReceiving(connection)
         self.link.established()
         return connection
 

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 _CLOSE_ON_EXEC = 1
+_LARGER_THAN_ANY_BUFFER = 4 * 1024 * 1024
 
 
 @functools.cache
@@ -19,6 +20,14 @@ def _checked(outcome: int) -> int:
         code = _ctypes()[0].get_errno()
         raise OSError(code, os.strerror(code))
     return outcome
+
+
+def keep_freed_buffers() -> None:
+    """glibc hands freed buffers back to the kernel, which then faults each page in again for the next.
+
+    Once it has freed one large block it keeps twice that much: mallopt(3), on the dynamic threshold.
+    """
+    bytes(_LARGER_THAN_ANY_BUFFER)
 
 
 def memfd_create(name: str) -> int:

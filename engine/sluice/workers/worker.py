@@ -8,6 +8,7 @@ from sluice.errors import Kind, TransferError
 from sluice.network.link import Connected, Link, Names, Route
 from sluice.network.throttle import Bucket, Pacer
 from sluice.storage.disk import Disk
+from sluice.storage.libc import keep_freed_buffers
 from sluice.storage.pieces import Piece, Writer
 from sluice.transports.contract import Transport
 from sluice.transports.loading import open_transport
@@ -74,6 +75,7 @@ class LocalWorker:
     dead = False
 
     def __init__(self, disk: Disk) -> None:
+        keep_freed_buffers()
         self._disk = disk
         self._names = Names()
         self._pacers: dict[tuple[Bucket, ...], Pacer] = {}

@@ -1,0 +1,75 @@
+"""A short way through asyncssh for incoming payload. This reaches into its connection, like `ssh_sending`."""
+
+import struct
+from typing import Any
+
+from asyncssh.encryption import GCMEncryption
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_MSG_CHANNEL_DATA = 94
+_DATA_HEADER = struct.Struct(">BBII")  # the padding's size, the type, the channel and the payload's size
+_LENGTH_BYTES, _TAG_BYTES = 4, 16
+_LEAST_LENGTH = 1024  # shorter packets may well be of another type, which would be decrypted twice
+
+
+class LeanReceiving:
+    """asyncssh copies each packet five times on its way to a channel. Here a run of them is copied once.
+
+    Only sound payload under AES-GCM goes this way. Any other packet is left untouched for asyncssh to judge.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._take_any_packet = connection._recv_pkthdr
+        connection._recv_pkthdr = self._take
+
+    def _take(self) -> bool:
+        """Returns whether more input may be ready."""
+        connection = self._connection
+        if connection._kexinit_received or not isinstance(connection._recv_encryption, GCMEncryption):
+            return bool(self._take_any_packet())
+        received = connection._inpbuf
+        if not (size := self._size_if_long(received)):
+            return bool(self._take_any_packet())
+        if size > len(received):
+            return False
+        with memoryview(received) as view:
+            channel, payloads, used = self._decrypt_run(view)
+        if not payloads:
+            return bool(self._take_any_packet())
+        del received[:used]
+        connection._rekey_packets_recv += len(payloads)
+        connection._rekey_bytes_recv += used
+        connection._reset_keepalive_timer()
+        channel._accept_data(b"".join(payloads))
+        connection._finish_recv_packet(_MSG_CHANNEL_DATA, connection._recv_seq + len(payloads) - 1)
+        return True
+
+    def _size_if_long(self, data: bytearray | memoryview) -> int:
+        """Of the packet at the start of `data`, with its length and its tag."""
+        length = int.from_bytes(data[:_LENGTH_BYTES]) if len(data) >= _LENGTH_BYTES else 0
+        is_long = _LEAST_LENGTH <= length <= self._connection._max_recv_pktlen
+        return _LENGTH_BYTES + length + _TAG_BYTES if is_long else 0
+
+    def _decrypt_run(self, view: memoryview) -> tuple[Any, list[memoryview], int]:
+        """The leading packets of one channel: that channel, their payloads, and the bytes they take."""
+        cipher, channels = self._connection._recv_encryption._cipher, self._connection._channels
+        decrypt = AESGCM(cipher._key).decrypt
+        first, payloads, used, total = None, [], 0, 0
+        while 0 < (size := self._size_if_long(view[used:])) <= len(view) - used:
+            body = used + _LENGTH_BYTES
+            try:
+                packet = decrypt(cipher._iv, view[body : used + size], view[used:body])
+            except InvalidTag:
+                break
+            padding, kind, number, length = _DATA_HEADER.unpack_from(packet)
+            channel, end = channels.get(number), _DATA_HEADER.size + length
+            is_payload = kind == _MSG_CHANNEL_DATA and padding and end + padding == len(packet)
+            is_awaited = channel and channel._recv_state == "open" and total + length <= channel._recv_window
+            if not (is_payload and is_awaited) or (first and channel is not first):
+                break
+            cipher._update_iv()
+            payloads.append(memoryview(packet)[_DATA_HEADER.size : end])
+            first, used, total = channel, used + size, total + length
+        return first, payloads, used
