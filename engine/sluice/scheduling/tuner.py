@@ -4,7 +4,7 @@ import math
 
 from sluice.transports import Traits
 
-_LEAST_BULK, _MOST_FIRST_BULK = 4, 32
+_LEAST_BULK, _MOST_FIRST_BULK = 4, 24
 _LEAST_LIGHT, _MOST_FIRST_LIGHT = 8, 96
 _FILES_A_SECOND = 2000  # what the first streams for small files are sized for
 _TYPICAL_SMALL_FILE = 16 * 1024
