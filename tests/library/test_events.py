@@ -2,11 +2,13 @@
 
 import json
 import os
+import time
 
 import pytest
 
 import sluice
 from sluice import Download, FileDone, Kind, Options, Progress, Retrying, Upload
+from sluice.storage.partial import Partial
 from tests.support.files import MIB, write_aged
 from tests.support.outcomes import succeeded
 from tests.support.plugin import toml
@@ -88,3 +90,24 @@ def test_a_log_that_cannot_be_written_fails_no_transfer(workdir, site_file):
     content = write_aged(workdir / "source", 10)
     succeeded(sluice.transfer_blocking([Upload(workdir / "source", f"file://{workdir}/copy")]))
     assert (workdir / "copy").read_bytes() == content
+
+
+def test_progress_does_not_fall_back_during_the_last_flush(nginx, workdir, monkeypatch):
+    place, events = nginx.place("http"), []
+    place.write("f", 6 * MIB)
+    honest = Partial.publish
+
+    def slow_publish(*arguments):
+        heard = len(events)
+        while len(events) == heard:
+            time.sleep(0.01)
+        honest(*arguments)
+
+    monkeypatch.setattr(Partial, "publish", slow_publish)
+    settings, request = (
+        sluice.load_settings({"limits": {"bandwidth": "10 MB/s"}}),
+        Download(place.url("f"), workdir / "f"),
+    )
+    succeeded(sluice.transfer_blocking([request], settings, on_event=events.append))
+    done = [event.bytes_done for event in of_type(Progress, events)]
+    assert done == sorted(done) and done[-1] == 6 * MIB

@@ -17,6 +17,7 @@ class Tally:
         self._listener = listener
         self._listener_error: Exception | None = None
         self._reported = 0.0
+        self._most_reported = 0
         self._sample = (0.0, 0, 0)
 
     def file_done(self, url: Url, path: str, size: int) -> None:
@@ -50,15 +51,17 @@ class Tally:
             )
         if now - self._reported >= _REPORT_SECONDS:
             self._reported = now
-            self.report()
+            # While a file is checked and flushed, it is neither under way nor done.
+            self._most_reported = max(self._most_reported, self._progress().bytes_done)
+            self.report(at_least=self._most_reported)
 
-    def report(self) -> None:
+    def report(self, at_least: int = 0) -> None:
         if self._listener_error:
             raise self._listener_error
         if self._listener:
-            self._listener(self._progress())
+            self._listener(self._progress(at_least))
 
-    def _progress(self) -> Progress:
+    def _progress(self, at_least: int = 0) -> Progress:
         active = tuple(FileProgress(path, spans.moved, spans.size) for spans, path in self.active.items())
-        done = self.bytes_done + sum(file.done for file in active)
+        done = max(self.bytes_done + sum(file.done for file in active), at_least)
         return Progress(done, max(self.bytes_total, done), self.files_done, self.files_total, active)
