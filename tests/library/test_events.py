@@ -104,10 +104,8 @@ def test_progress_does_not_fall_back_during_the_last_flush(nginx, workdir, monke
         honest(*arguments)
 
     monkeypatch.setattr(Partial, "publish", slow_publish)
-    settings, request = (
-        sluice.load_settings({"limits": {"bandwidth": "10 MB/s"}}),
-        Download(place.url("f"), workdir / "f"),
-    )
+    settings = sluice.load_settings({"limits": {"bandwidth": "10 MB/s"}})
+    request = Download(place.url("f"), workdir / "f")
     succeeded(sluice.transfer_blocking([request], settings, on_event=events.append))
     done = [event.bytes_done for event in of_type(Progress, events)]
     assert done == sorted(done) and done[-1] == 6 * MIB

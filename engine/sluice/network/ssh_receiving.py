@@ -3,11 +3,11 @@
 import struct
 from typing import Any
 
+from asyncssh.constants import MSG_CHANNEL_DATA
 from asyncssh.encryption import GCMEncryption
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-_MSG_CHANNEL_DATA = 94
 _DATA_HEADER = struct.Struct(">BBII")  # the padding's size, the type, the channel and the payload's size
 _LENGTH_BYTES, _TAG_BYTES = 4, 16
 _LEAST_LENGTH = 1024  # shorter packets may well be of another type, which would be decrypted twice
@@ -43,7 +43,7 @@ class LeanReceiving:
         connection._rekey_bytes_recv += used
         connection._reset_keepalive_timer()
         channel._accept_data(b"".join(payloads))
-        connection._finish_recv_packet(_MSG_CHANNEL_DATA, connection._recv_seq + len(payloads) - 1)
+        connection._finish_recv_packet(MSG_CHANNEL_DATA, connection._recv_seq + len(payloads) - 1)
         return True
 
     def _size_if_long(self, data: bytearray | memoryview) -> int:
@@ -65,7 +65,7 @@ class LeanReceiving:
                 break
             padding, kind, number, length = _DATA_HEADER.unpack_from(packet)
             channel, end = channels.get(number), _DATA_HEADER.size + length
-            is_payload = kind == _MSG_CHANNEL_DATA and padding and end + padding == len(packet)
+            is_payload = kind == MSG_CHANNEL_DATA and padding and end + padding == len(packet)
             is_awaited = channel and channel._recv_state == "open" and total + length <= channel._recv_window
             if not (is_payload and is_awaited) or (first and channel is not first):
                 break

@@ -3,7 +3,8 @@
 import asyncio
 from typing import Any
 
-_MSG_IGNORE = 2
+from asyncssh.constants import MSG_IGNORE
+
 _WORTH_GATHERING, _ENOUGH = 4096, 256 * 1024
 
 
@@ -19,7 +20,7 @@ class LeanSending:
             connection._send_packet = self._send_unless_empty
 
     def _send_unless_empty(self, kind: int, *rest: object) -> None:
-        if kind != _MSG_IGNORE:
+        if kind != MSG_IGNORE:
             self._send_packet(kind, *rest)
 
     def _gather(self, packet: bytes) -> None:

@@ -52,14 +52,15 @@ class Tally:
         if now - self._reported >= _REPORT_SECONDS:
             self._reported = now
             # While a file is checked and flushed, it is neither under way nor done.
-            self._most_reported = max(self._most_reported, self._progress().bytes_done)
             self.report(at_least=self._most_reported)
 
     def report(self, at_least: int = 0) -> None:
         if self._listener_error:
             raise self._listener_error
         if self._listener:
-            self._listener(self._progress(at_least))
+            progress = self._progress(at_least)
+            self._most_reported = progress.bytes_done
+            self._listener(progress)
 
     def _progress(self, at_least: int = 0) -> Progress:
         active = tuple(FileProgress(path, spans.moved, spans.size) for spans, path in self.active.items())
