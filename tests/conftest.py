@@ -77,6 +77,14 @@ def workdir(scratch):
     remove_tree(directory)
 
 
+@pytest.fixture
+def tmpfs():
+    """Like `workdir`, but in memory."""
+    directory = new_directory("/dev/shm", "sluice-")
+    yield directory
+    remove_tree(directory)
+
+
 @pytest.fixture(scope="session")
 def nginx(scratch):
     with Nginx(new_directory(scratch, "nginx")) as server:

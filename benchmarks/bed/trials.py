@@ -59,6 +59,7 @@ class BedTrials:
             "ssh.known_hosts": str(self.bed.etc / "known_hosts"),
             "ssh.port": PORTS["sftp"],
             "tls.ca_file": str(self.bed.etc / "tls.crt"),
+            "dav.no_dot_files": "true",  # the bed's nginx hides them, and its datasets have none
             **scenario.settings,
             **entry.settings,
         }

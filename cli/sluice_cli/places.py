@@ -64,6 +64,8 @@ Place = Local | Remote
 def parse_place(typed: str, settings: Settings) -> Place:
     if not typed or "\0" in typed:
         raise misuse("a source or destination cannot be empty or hold a NUL")
+    if typed == "-":
+        raise misuse("standard input and output cannot be copied; for a file named -, write ./-")
     if re.match(r"\s*[\w.+-]+://", typed):
         return _from_url(typed.lstrip(), settings)
     if scp := _SCP.fullmatch(typed):

@@ -24,6 +24,7 @@ class Kind(enum.Enum):
     UNSUPPORTED = "unsupported"  # the server does not offer this operation
     TRANSFER = "transfer"  # any other failure on the way
     INTERRUPTED = "interrupted"  # stopped by a signal
+    STOPPED = "stopped"  # nothing is known to be wrong with this request, but another one failed
 
 
 class TransferError(Exception):
@@ -59,6 +60,13 @@ class TransferError(Exception):
             code=self.code,
             server=self.server or server,
         )
+
+
+def stopped_by(cause: TransferError, what: str = "stopped") -> TransferError:
+    """For a request that another one's failure has ended. It names that cause, but has its own kind."""
+    if cause.kind in (Kind.INTERRUPTED, Kind.STOPPED):
+        return cause
+    return TransferError(Kind.STOPPED, f"{what}, because another file failed: {cause}", passing=True)
 
 
 def one_line(text: str) -> str:

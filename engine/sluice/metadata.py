@@ -24,7 +24,11 @@ class Stat(NamedTuple):
     ranges: bool = True  # it can be read from any offset
     digests: tuple[tuple[str, str], ...] = ()  # (algorithm, hex) of the whole file, the best first
     target: str | None = None  # of a link
-    caveat: str | None = None  # of a directory: what its server is known to leave out of listings
+    atime_ns: int | None = None
+    coarse: bool = True  # `version` may be no more than a size and a second, which another file can share
+    doubt: str | None = (
+        None  # of an upload: the failure to report, unless the server proves to have its bytes
+    )
 
     def same_as(self, other: "Stat") -> bool:
         if (self.size, self.version) != (other.size, other.version):
@@ -49,4 +53,7 @@ def local_stat(status: os.stat_result) -> Stat:
         version += f":{status.st_mtime_ns}:{status.st_ctime_ns}"
     needed = _FINE_SETTLING_SECONDS if status.st_ctime_ns % 10**9 else SETTLING_SECONDS
     settles_in = settling_time(time.time() - status.st_ctime, needed)
-    return Stat(kind, status.st_size, version, settles_in, modes.S_IMODE(status.st_mode), status.st_mtime_ns)
+    mode = modes.S_IMODE(status.st_mode)
+    return Stat(
+        kind, status.st_size, version, settles_in, mode, status.st_mtime_ns, atime_ns=status.st_atime_ns
+    )

@@ -26,6 +26,7 @@ class Upload:
     url: str = field(repr=False)
     recursive: bool = True  # False only makes the directory: its entries have requests of their own
     keep: bool = False  # also put the files in the node cache
+    tree: str | os.PathLike[str] | None = None  # a directory above `path`, whose entries each have a request
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Options:
     dry_run: bool = False  # list what would move, and write nothing
     protected: frozenset[str] = frozenset()  # absolute paths that a downloaded tree may not create or replace
     withheld: frozenset[str] = frozenset()  # absolute paths that an uploaded tree leaves out
+    superseded: frozenset[str] = frozenset()  # absolute paths that a downloaded tree leaves as they are
     token_directory: str | None = None  # holds NAME.use for NAME+https:// URLs
     key_directory: str | None = None  # searched for an ssh key when the settings name none
     known_hosts: tuple[str, ...] = ()  # trusted besides those of the settings, the system and the user

@@ -1,7 +1,8 @@
 """Structured concurrency with plain errors."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+import itertools
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -89,6 +90,33 @@ async def to_the_end(work: Awaitable[T]) -> T:
             future.exception()
         raise cancelled
     return future.result()
+
+
+async def with_grace(work: Coroutine[Any, Any, object], seconds: float) -> None:
+    """If the caller is cancelled, `work` gets so long to finish before it is cancelled too."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        deadline = asyncio.get_running_loop().call_later(seconds, task.cancel)
+        try:
+            await to_the_end(asyncio.gather(task, return_exceptions=True))
+        finally:
+            deadline.cancel()
+        raise
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 256) -> None:
+    """The first error ends the rest."""
+    waiting = iter(items)
+
+    async def run(first: T) -> None:
+        for item in itertools.chain([first], waiting):
+            await work(item)
+
+    async with Tasks() as tasks:
+        for item in [*itertools.islice(waiting, at_once)]:
+            tasks.start(run(item))
 
 
 async def in_thread(function: Callable[..., T], *args: object) -> T:

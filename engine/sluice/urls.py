@@ -14,6 +14,12 @@ SCHEMES = (*HTTP_SCHEMES, *SSH_SCHEMES, "file", "nodelocal")
 
 _URL = re.compile(r"(?:([\w.+-]+)\+)?([A-Za-z][A-Za-z0-9]*)://([^/?#]*)(.*)", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:(.*)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]*)(?::([0-9]{0,5}))?")
+_PRINTED = re.compile(r"([^/@?#]*:/+|)([^/?#]*)(.*)", re.DOTALL)  # any text: scheme, authority and the rest
+_SURELY_A_HOST = re.compile(
+    r"[^:]*|(?:.*@)?(?:\[[0-9A-Fa-f:.]+\]|[0-9]+(?:\.[0-9]+){3}|localhost)(?::[0-9]+)?"
+)
+_NO_QUERY = ("sftp:", "rsyncssh:", "nodelocal:")
+_ONLY_A_PATH = ("file:///", "nraorsync:///")
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _GRANTS_ACCESS = re.compile(
     r"(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|authz|access_token)=", re.I
@@ -70,14 +76,19 @@ class Url:
     def identity(self) -> str:
         """Names the file, whoever asks for it: the parts of a query that only grant access are left out."""
         query = "&".join(part for part in self.query.split("&") if not _GRANTS_ACCESS.match(part))
-        return f"{self.origin.user or ''}@{self!r}?{query}"
+        return f"{self.origin.user or ''}@{self.origin!r}{self.path}?{query}"
 
     def child(self, name: str) -> "Url":
         """The URL of a literal name, or relative path, in this directory."""
         return Url(self.origin, f"{self.path.rstrip('/')}/{escape(name)}", self.query)
 
     def __repr__(self) -> str:
-        return f"{self.origin!r}{self.path}"
+        origin = self.origin
+        if "@" not in self.path and "@" not in self.query:
+            return f"{origin!r}{self.path}"
+        login = "" if origin.password is None else ":@"
+        query = self.query and f"?{self.query}"
+        return redact(f"{origin.scheme}://{login}{origin.address}{self.path}{query}")
 
 
 def file_url(path: str | os.PathLike[str]) -> Url:
@@ -94,14 +105,24 @@ def escape(literal_path: str) -> str:
 
 
 def redact(url: str) -> str:
-    """Any text that was meant as a URL, less the parts that may be secret."""
-    has_query = not url.lower().startswith(("sftp:", "rsyncssh:", "nraorsync:", "file:", "nodelocal:"))
-    parts = _URL.fullmatch(url)
-    if has_query and parts and _AUTHORITY.fullmatch(parts[3]):  # then a later @ ends no login
-        url = re.split("[?#]", url)[0]
-    login = r"(?<=://)[^/]*@|(?<=://)[^/@:[]*:(?![0-9]*/)[^@]*@" if parts else r"(?<![^/])[^/@:]*:[^/]*@"
-    url = re.sub(login, "", url, count=1)
-    return url.partition("?")[0] if has_query else url
+    """Any text that was meant as a URL, less the parts that may be secret: login, query and fragment."""
+    parts = _PRINTED.fullmatch(url)
+    if not parts or url.lower().startswith(_ONLY_A_PATH):
+        return url
+    scheme, authority, rest = parts.groups()
+    path = rest if url.lower().startswith(_NO_QUERY) else re.split("[?#]", rest)[0]
+    if "@" not in rest or _SURELY_A_HOST.fullmatch(authority):
+        return scheme + authority.rpartition("@")[2] + path
+    # In `name:12/text@more`, nothing tells a port and a path from a password with a slash in it.
+    return f"{scheme}..." if "@" in rest[len(path) :] else f"{scheme}...@{path.rpartition('@')[2]}"
+
+
+def without_fragment(text: str, url: str) -> str:
+    """HTCondor names a download after all of its URL's last component, so a local path may hold a secret."""
+    if "#" not in url or url.lower().startswith(_NO_QUERY + _ONLY_A_PATH):
+        return text
+    fragment = re.split("[#?]", url.partition("#")[2])[0]
+    return text.replace(f"#{fragment}", "#...") if fragment else text
 
 
 def parse_url(text: str) -> Url:
@@ -111,6 +132,8 @@ def parse_url(text: str) -> Url:
         raise _invalid(text, "it should look like https://host/path or sftp://host/path")
     token_name, scheme, authority, rest = parts.groups()
     origin = _parse_origin(text, scheme.lower(), authority, token_name)
+    if "@" in rest and _may_end_in_a_password(authority, origin):
+        raise _invalid(text, "it is unclear where its password ends; write / as %2F and @ as %40")
     if origin.scheme in HTTP_SCHEMES:
         path, _, query = rest.partition("#")[0].partition("?")
         return Url(origin, escape_illegal(path) or "/", escape_illegal(query))
@@ -150,6 +173,12 @@ def _parse_origin(text: str, scheme: str, authority: str, token_name: str | None
         unquote(password) if colon else None,
         token_name,
     )
+
+
+def _may_end_in_a_password(authority: str, origin: Origin) -> bool:
+    """As in `user:p@ss/word@host`. Looking up `ss` would give a part of the password away."""
+    has_password, is_bare = origin.password is not None, "." not in origin.host
+    return authority.endswith(":") or (has_password and is_bare and not _SURELY_A_HOST.fullmatch(authority))
 
 
 def _invalid(text: str, why: str) -> TransferError:

@@ -12,7 +12,8 @@ from sluice_plugin import nraorsync
 from sluice_plugin.ads.input_file import FileAd, read_file_ads
 from sluice_plugin.ads.output_file import write_ads
 from sluice_plugin.context import STOP_SIGNALS, Context
-from sluice_plugin.downloads import plan_downloads
+from sluice_plugin.downloads import Plan, plan_downloads
+from sluice_plugin.earlier_files import kept_intact
 from sluice_plugin.item import Item
 from sluice_plugin.results import Outcome, result_ad
 from sluice_plugin.sandbox import Sandbox
@@ -39,10 +40,15 @@ def serve(infile: str, outfile: str, *, upload: bool) -> int:
 
 def _transfer(ads: list[FileAd], sandbox: Sandbox, upload: bool) -> list[Outcome]:
     context = Context.load(sandbox)
-    items = plan_uploads(ads, context) if upload else plan_downloads(ads, context)
+    items, superseded, other_inputs = (
+        Plan(plan_uploads(ads, context)) if upload else plan_downloads(ads, context)
+    )
     requests = [request for item in items for request in item.requests]
     gc.freeze()
-    results = iter(sluice.transfer_blocking(requests, context.settings, options=context.options()))
+    with kept_intact(other_inputs, context):
+        results = iter(
+            sluice.transfer_blocking(requests, context.settings, options=context.options(superseded))
+        )
     if not upload and nraorsync.output_names(context):
         nraorsync.mark_inputs_arrived(context)
     return [Outcome(item, tuple(itertools.islice(results, len(item.requests)))) for item in items]
@@ -50,6 +56,9 @@ def _transfer(ads: list[FileAd], sandbox: Sandbox, upload: bool) -> list[Outcome
 
 def _report(outcomes: list[Outcome], outfile: str, upload: bool) -> int:
     failure = next((outcome for outcome in reversed(outcomes) if outcome.error), None)
+    if failure and not failure.is_the_cause:  # a hold reason shows only the last ad that failed
+        outcomes = sorted(outcomes, key=lambda outcome: outcome.is_the_cause)
+        failure = next(outcome for outcome in reversed(outcomes) if outcome.error)
     if error := _write(outcomes, outfile, upload):
         # On a full disk there is still room for one ad.
         failure = failure or Outcome(Item(outcomes[-1].item.ad if outcomes else _NO_FILE, error=error))

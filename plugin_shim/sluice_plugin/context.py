@@ -34,15 +34,21 @@ class Context:
             [NRAO_KEY, *brought, *self.settings.values_of("ssh.identity_file")]
         )
 
-    def options(self) -> Options:
-        cpus, mebibytes = self.job.machine.number("Cpus"), self.job.machine.number("Memory")
+    @cached_property
+    def protected(self) -> frozenset[str]:
+        """What no download may bring."""
         trusted = {self.sandbox.path(SETTINGS), self.sandbox.path(KNOWN_HOSTS)}
+        return self.withheld | self.sandbox.keys([*USUAL_KEYS]) | trusted
+
+    def options(self, superseded: frozenset[str] = frozenset()) -> Options:
+        cpus, mebibytes = self.job.machine.number("Cpus"), self.job.machine.number("Memory")
         return Options(
             cpus=math.ceil(cpus) if cpus else None,
             memory=int(mebibytes * 2**20) if mebibytes else None,
             durable=False,
             patient=True,
-            protected=self.withheld | self.sandbox.keys([*USUAL_KEYS]) | trusted,
+            protected=self.protected,
+            superseded=superseded,
             withheld=self.withheld,
             token_directory=os.environ.get("_CONDOR_CREDS"),
             known_hosts=self.sandbox.existing(KNOWN_HOSTS),

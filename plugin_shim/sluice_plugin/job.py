@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from sluice import TransferError
 from sluice_plugin.ads.ad_file import AdFile
 
+CONTENTS = ("", ".")  # the names of `dir/` and `dir/.`
+
 
 @dataclass(frozen=True)
 class Job:
@@ -42,6 +44,32 @@ class Job:
     def input_names(self) -> set[str]:
         """The names that the job's executable and inputs have in the sandbox."""
         return set(map(name_in_sandbox, [self.ad.text("Cmd") or "", *self.file_list("TransferInput")]))
+
+    @property
+    def inputs(self) -> list[str]:
+        """All that HTCondor is to bring, in its order."""
+        entries = self.file_list("TransferInput")
+        for attribute, switch in (("In", "TransferIn"), ("Cmd", "TransferExecutable")):
+            if (
+                (path := self.ad.text(attribute))
+                and path != os.devnull
+                and self.ad.flag(switch, default=True)
+            ):
+                entries.append(path)
+        # A site's protected URLs are moved to an attribute for each transfer queue.
+        return entries + [url for name in self.ad.names("TransferInputFrom_") for url in self.file_list(name)]
+
+    @property
+    def resumes(self) -> bool:
+        """Whether HTCondor may have brought files that an earlier run saved on the access point."""
+        saves_on_eviction = (self.ad.text("WhenToTransferOutput") or "").upper() == "ON_EXIT_OR_EVICT"
+        has_run = bool(self.ad.number("NumJobStarts"))
+        return self.ad.number("CheckpointNumber") is not None or (saves_on_eviction and has_run)
+
+    def is_of_its_checkpoint(self, url: str) -> bool:
+        destination = self.ad.text("CheckpointDestination")
+        job = (self.ad.text("GlobalJobId") or "").replace("#", "_")
+        return bool(destination) and url.startswith(f"{destination}/{job}")
 
     @property
     def remaps(self) -> dict[str, str]:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sluice import Kind, Probe, Result, TransferError
-from sluice.urls import redact
+from sluice.urls import redact, without_fragment
 from sluice_plugin import __version__
+from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.ads.output_file import quote
 from sluice_plugin.item import Item
 from sluice_plugin.job import scheme_of
@@ -34,10 +35,14 @@ class Outcome:
 
     @property
     def error(self) -> TransferError | None:
-        for result in self.results:
-            if result.error:
-                return _explained(result, result.error, self.item.error)
-        return self.item.error
+        errors = [_explained(it, it.error, self.item.error) for it in self.results if it.error]
+        return min(errors, key=lambda error: error.kind is Kind.STOPPED, default=self.item.error)
+
+    @property
+    def is_the_cause(self) -> bool:
+        """It failed, and was not only stopped because another did."""
+        error = self.error
+        return error is not None and error.kind is not Kind.STOPPED
 
 
 def _explained(result: Result, error: TransferError, planned: TransferError | None) -> TransferError:
@@ -52,8 +57,9 @@ def result_ad(outcome: Outcome, upload: bool) -> str:
     started = total.started or time.time()
     seconds = max(total.ended - started, 0.0)
     notes = "; ".join((*outcome.item.notes, *total.notes))
+    url, path = _shown(ad, upload)
     return (
-        f"[ TransferUrl = {quote(_shown_url(ad.url, ad.path))}; TransferFileName = {quote(ad.path)};"
+        f"[ TransferUrl = {quote(url)}; TransferFileName = {quote(path)};"
         f" TransferSuccess = {'false' if error else 'true'}; TransferProtocol = {quote(scheme_of(ad.url))};"
         f' TransferType = "{"upload" if upload else "download"}";'
         f" TransferTotalBytes = {total.moved}; TransferFileBytes = {total.size};"
@@ -68,13 +74,15 @@ def result_ad(outcome: Outcome, upload: bool) -> str:
     )
 
 
-def _shown_url(url: str, path: str) -> str:
-    """A `?` or `@` in the file's own name hides no secret."""
-    if "?" not in url and "@" not in url:
-        return url
-    directory, _, name = url.rpartition("/")
-    ends_in_own_name = "?" not in directory and path.endswith(f"/{name}")
-    return f"{redact(directory)}/{name}" if ends_in_own_name else redact(url)
+def _shown(ad: FileAd, upload: bool) -> tuple[str, str]:
+    """The URL and the path, less their secrets. A `?`, `#` or `@` in an output's own name hides none."""
+    if not any(mark in ad.url for mark in "?#@"):
+        return ad.url, ad.path
+    if not upload:
+        return redact(ad.url), without_fragment(ad.path, ad.url)
+    directory, _, name = ad.url.rpartition("/")
+    ends_in_own_name = "?" not in directory and "#" not in directory and ad.path.endswith(f"/{name}")
+    return f"{redact(directory)}/{name}" if ends_in_own_name else redact(ad.url), ad.path
 
 
 def _sum(results: Sequence[Result]) -> Result:

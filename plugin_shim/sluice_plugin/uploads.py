@@ -35,14 +35,20 @@ class _Planner:
         except TransferError as error:
             return Item(ad, error=error)
         whole_tree = ad.path not in self._parents and os.path.isdir(ad.path)
-        return Item(ad, (Upload(ad.path, url, recursive=whole_tree, keep=self._keep),))
+        return Item(ad, (Upload(ad.path, url, whole_tree, self._keep, self._tree_of(ad.path)),))
+
+    def _tree_of(self, path: str) -> str | None:
+        """HTCondor names a directory's files one by one, and from 23.10 does not name the directory."""
+        sandbox = self._context.sandbox
+        top, slash, _ = os.path.normpath(sandbox.name(path)).partition("/")
+        return sandbox.path(top) if slash and top not in ("", "..") else None
 
     def _url(self, ad: FileAd) -> str:
         """HTCondor appends a file's own name, unescaped, to what the user typed."""
         if nraorsync.is_nraorsync(ad.url):
             return nraorsync.engine_url(ad.url, self._context)
         name = self._context.sandbox.name(ad.path)
-        if ad.url.endswith(f"/{name}") and not ("?" in ad.url and ad.url in self._typed):
+        if ad.url.endswith(f"/{name}") and not (ad.url in self._typed and {"?", "#"} & set(ad.url)):
             return _below(ad.url.removesuffix(f"/{name}"), os.path.normpath(name).lstrip("/"))
         directory, _, name = ad.path.rpartition("/")
         remapped = self._directories.get(directory)
@@ -52,8 +58,8 @@ class _Planner:
 
 
 def _below(directory: str, name: str) -> str:
-    """After a query, the name would be no part of the path, and each output would replace the last."""
-    if scheme_of(directory) not in HTTP_SCHEMES or "?" not in directory:
+    """After a query or fragment, the name would be no part of the path: outputs would replace each other."""
+    if scheme_of(directory) not in HTTP_SCHEMES:
         return f"{directory}/{escape(name)}"
-    path, _, query = directory.partition("?")
-    return f"{path.rstrip('/')}/{escape(name)}?{query}"
+    path, mark, query = directory.partition("#")[0].partition("?")
+    return f"{path.rstrip('/') if mark else path}/{escape(name)}{mark}{query}"

@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from tests.cache.machine import wait_until
-from tests.support.files import KIB, MIB, read_tree, write_aged
+from tests.support.files import KIB, MIB, read_tree, replace_with_twin, write_aged
+from tests.support.outcomes import is_a_sample
 from tests.support.plugin import file_ad
 
 
@@ -15,7 +16,7 @@ def pinning(job, data):
 
 
 @pytest.mark.parametrize("scheme", ["http", "davs", "sftp", "rsyncssh"])
-def test_a_second_job_moves_no_bytes(machine, nginx, sshd, scheme):
+def test_a_second_job_moves_only_a_sample(machine, nginx, sshd, scheme):
     place = (sshd if scheme in ("sftp", "rsyncssh") else nginx).place(scheme)
     files = place.write_tree({"least": 128 * KIB, "medium": MIB + 1, "large": 21 * MIB + 7})
     total = sum(map(len, files.values()))
@@ -23,7 +24,8 @@ def test_a_second_job_moves_no_bytes(machine, nginx, sshd, scheme):
     miss, hit = (machine.job().fetch(*map(place.url, files)) for _ in range(2))
 
     assert (miss.hits, miss.saved, miss.notes) == (0, 0, "")
-    assert (hit.hits, hit.saved, hit.moved, hit.verified) == (3, total, 0, "size,version")
+    assert (hit.hits, hit.saved, hit.verified) == (3, total, "size,version")
+    assert is_a_sample(hit.moved, total)
     assert {name: hit.read(name) for name in files} == {name: miss.read(name) for name in files} == files
 
 
@@ -36,6 +38,30 @@ def test_the_files_of_a_tree_are_cached_from_128_kib_up(machine, nginx, sshd, sc
 
     assert read_tree(second.sandbox / "tree") == place.read_tree("tree")
     assert (second.hits, machine.names()) == (2, ["large", "least"])
+
+
+@pytest.mark.parametrize("scheme", ["http", "sftp", "rsyncssh"])
+@pytest.mark.parametrize("alike", [0, MIB // 4], ids=["all other bytes", "the same ends"])
+def test_another_file_of_the_same_size_and_second_is_no_hit(machine, nginx, sshd, scheme, alike):
+    place, size = (nginx if scheme == "http" else sshd).place(scheme), 40 * MIB
+    old = place.write("data", size)
+    machine.job().fetch(place.url("data"))
+    new = old[:alike] + old[alike : size - alike][::-1] + old[size - alike :]
+    replace_with_twin(place.path / "data", new)
+
+    second, third = (machine.job().fetch(place.url("data")) for _ in range(2))
+
+    assert (second.hits, third.hits, "stale" in second.notes) == (0, 1, True)
+    assert second.read() == third.read() == new
+
+
+def test_a_size_and_second_with_no_ranges_to_compare_are_not_cached(machine, start_nginx):
+    place = start_nginx(server_lines="max_ranges 0;").place()
+    place.write("data", MIB)
+
+    machine.job().fetch(place.url("data"))
+
+    assert not machine.entries()
 
 
 def test_a_miss_makes_no_more_requests_than_a_plain_download(machine, nginx):
@@ -167,7 +193,7 @@ def test_a_kept_upload_is_a_hit_for_the_next_job(machine, nginx, sshd, scheme):
     assert machine.job().send(place.url(), "data", data).notes == ""
 
     job = machine.job().fetch(place.url("data"))
-    assert (job.hits, job.moved, job.read()) == (1, 0, data)
+    assert (job.hits, job.read()) == (1, data) and is_a_sample(job.moved, len(data))
 
 
 def test_an_upload_is_kept_only_on_request(machine, place):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.cache.machine import suspended, wait_until
 from tests.support.files import KIB, MIB, read_tree
+from tests.support.outcomes import is_a_sample
 from tests.support.plugin import file_ad
 
 SIZE = 40 * MIB + 5
@@ -40,7 +41,8 @@ def test_jobs_that_start_together_cause_one_download(machine, place):
     jobs = [machine.job().slowed_to("30 MB/s").begin(*map(place.url, files)) for _ in range(4)]
 
     assert sum(job.end().hits for job in jobs) == 3 * 3
-    assert sum(job.moved for job in jobs) == sum(map(len, files.values())) + 3 * 10
+    total = sum(map(len, files.values()))
+    assert is_a_sample(sum(job.moved for job in jobs) - total, 3 * total)
     assert all({name: job.read(name) for name in files} == files for job in jobs)
     assert not os.listdir(machine.private / "cache-v1/claims")
 
@@ -51,7 +53,9 @@ def test_jobs_that_start_together_fetch_each_file_of_a_tree_once(machine, sshd):
 
     jobs = [machine.job().begin(place.url("tree")) for _ in range(3)]
 
-    assert sum(job.end().moved for job in jobs) == sum(map(len, files.values()))
+    total = sum(map(len, files.values()))
+    assert is_a_sample(sum(job.end().moved for job in jobs) - total, 2 * total)
+    assert sum(job.hits for job in jobs) == 2 * len(files)
     assert all(read_tree(job.sandbox / "tree") == place.read_tree("tree") for job in jobs)
 
 
@@ -66,8 +70,8 @@ def test_one_job_takes_over_from_a_killed_owner_where_it_stopped(machine, nginx,
 
     heir, follower = sorted((job.end() for job in others), key=lambda job: job.hits)
     assert heir.read() == follower.read() == data
-    assert heir.saved >= HEAD_START and heir.moved == SIZE - heir.saved
-    assert (follower.hits, follower.moved) == (1, 0)
+    assert heir.saved >= HEAD_START and is_a_sample(heir.moved - (SIZE - heir.saved), heir.saved)
+    assert follower.hits == 1 and is_a_sample(follower.moved, SIZE)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -80,7 +84,7 @@ def test_a_later_job_goes_on_from_what_an_ended_one_left(machine, place, number)
     heir = machine.job().fetch(place.url("data"))
 
     assert heir.read() == data
-    assert heir.saved >= HEAD_START and heir.moved == SIZE - heir.saved
+    assert heir.saved >= HEAD_START and is_a_sample(heir.moved - (SIZE - heir.saved), heir.saved)
     assert machine.job().fetch(place.url("data")).hits == 1
 
 
@@ -93,7 +97,7 @@ def test_a_suspended_owner_is_passed_and_catches_up_from_the_cache_when_it_wakes
     owner.process.send_signal(signal.SIGCONT)
 
     assert heir.read() == owner.end().read() == data
-    assert heir.saved >= HEAD_START and heir.moved == SIZE - heir.saved
+    assert heir.saved >= HEAD_START and is_a_sample(heir.moved - (SIZE - heir.saved), heir.saved)
     assert owner.hits == 1 and owner.moved < SIZE
     assert machine.posted_usage() == machine.footprint()
 
@@ -129,7 +133,7 @@ def test_a_source_that_changes_under_a_follower_is_not_mixed(machine, place):
 
 
 def test_a_server_without_ranges_is_read_from_the_start_after_a_kill(machine, start_nginx):
-    place = start_nginx(server_lines="max_ranges 0;").place()
+    place = start_nginx(server_lines="max_ranges 0; etag off; add_header ETag '\"of-the-content\"';").place()
     data = place.write("data", SIZE)
     owner = slow_owner(machine, place.url("data"))
     (follower,) = following(machine, owner, place.url("data"))

@@ -25,6 +25,18 @@ def http_liar(chance, budget):
     return script
 
 
+def behind_a_login_wall(script, chance, struck):
+    """A session that expires for one request."""
+    wall = lies.login_wall(chance.choice([302, 303, 307]))
+
+    async def walled(exchange):
+        is_due = not struck["login walls"] and exchange.method in ("GET", "PUT") and chance.random() < 0.3
+        struck["login walls"] += is_due
+        await (wall if is_due or exchange.target == "/login" else script)(exchange)
+
+    return walled
+
+
 def sftp_liar(chance, budget):
     lost = set()  # files with a write whose failure is still to be reported
 

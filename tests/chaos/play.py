@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import random
 import re
@@ -10,16 +11,18 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import uvloop
 
 import sluice
 from sluice.storage.partial import TEMPORARY_NAME
 from sluice.transports.contract import SMALL_FILE
-from tests.chaos.liars import http_liar, sftp_liar
+from tests.chaos.liars import behind_a_login_wall, http_liar, sftp_liar
+from tests.chaos.story import SITES
 from tests.faults.harness import Far, rewrite, tuned, worker_processes
 from tests.support.account import hand_over, new_directory, remove_tree
-from tests.support.files import MIB, read_tree, write_aged
+from tests.support.files import MIB, edit_by_mmap, read_tree, replace_with_twin, write_aged
 from tests.support.place import Place
 from tests.support.relay import Fate, Relay
 from tests.support.small_disk import fill, small_disk
@@ -39,6 +42,7 @@ class Play:
         self._directory = directory
         self._total = sum(story.sizes.values())
         self._blows = [blow for _, blow in story.blows]
+        self._second_writer = None
 
     def run(self):
         """Raises AssertionError for a wrong file, a hang, a false success or a leak."""
@@ -49,7 +53,9 @@ class Play:
 
     def _set_up(self):
         story, server = self.story, self._server
-        self._here = self._temporary(new_directory(self._directory))
+        self._here = self._temporary(new_directory("/dev/shm" if story.returns_inputs else self._directory))
+        if story.local_locks:
+            self._stack.enter_context(mock.patch.object(fcntl, "flock"))
         self._node = self._temporary(Path(tempfile.mkdtemp(dir=self._directory)))
         self._node.chmod(0o1777)
         self._relay = server and self._stack.enter_context(Relay(server, story.scheme))
@@ -60,7 +66,9 @@ class Play:
             self._there = Place(path := new_directory(self._directory), f"file://{path}")
         self._temporary(self._there.path)
         if liar := {"scripted http": http_liar, "scripted sftp": sftp_liar}.get(story.server):
-            server.reset(liar(random.Random(story.seed), story.lies))
+            chance = random.Random(story.seed)
+            script = liar(chance, story.lies)
+            server.reset(behind_a_login_wall(script, chance, self.struck) if story.login_wall else script)
         for blow, side in (("fill here", "in"), ("fill there", "out")):
             self._destination(side).mkdir()
             if blow in self._blows:
@@ -93,17 +101,55 @@ class Play:
         blows = asyncio.create_task(self._strike(batch))
         await self._wait_for(batch)
         await blows
+        if self._second_writer:
+            await self._wait_for(self._second_writer)
+            if not self._second_writer.cancelled():
+                self._judge(self._second_writer.result())
         if batch.cancelled():
             self._judge({})
+            self._bring_twins()
             await self._wait_for(batch := asyncio.create_task(self._transfer()))
         self._judge(batch.result())
         if self.story.cached and not self.failures:
-            for versions in self._versions.values():
-                del versions[:-1]  # the sources stand still now, so the cache may give only the latest
+            self._bring_twins()
             await self._wait_for(batch := asyncio.create_task(self._transfer()))
             self._judge(batch.result())
+        if self.story.returns_inputs and not self.failures:
+            await self._wait_for(returning := asyncio.create_task(self._return_inputs()))
+            returning.result()
         assert asyncio.all_tasks() == tasks, f"tasks were left: {asyncio.all_tasks() - tasks}"
         assert not complaints, f"the event loop complained: {complaints}"
+
+    def _bring_twins(self):
+        """The sources stand still from now on, so a journal or the cache may give only the latest."""
+        for name, versions in self._versions.items():
+            destination = self._destination(name)
+            if destination.exists():
+                self._older[name] = destination.read_bytes()
+            if self.story.twins and name.startswith("in"):
+                twin = self._chance.randbytes(len(versions[-1]))
+                versions.append(replace_with_twin(self._source(name), twin))
+                self.struck["twins"] += 1
+            del versions[:-1]
+
+    async def _return_inputs(self):
+        for name in [name for name in self._versions if name.startswith("in")]:
+            if size := self._destination(name).stat().st_size:
+                if self._chance.random() < 0.5:
+                    edit_by_mmap(self._destination(name), self._chance.randrange(size))
+                else:
+                    replace_with_twin(
+                        self._source(name), self._chance.randbytes(len(self._versions[name][-1]))
+                    )
+                self.struck["edited or replaced inputs"] += 1
+        output = self._destination("in")
+        (result,) = await self._carry_out([sluice.Upload(output, self._there.url("returned"))])
+        assert result.ok, result.error
+        sent, found = (
+            {name: data for name, data in read_tree(root).items() if not TEMPORARY_NAME.search(name)}
+            for root in (output, self._there.path / "returned")
+        )
+        assert [name for name in sent if found.get(name) != sent[name]] == [], "a returned input is wrong"
 
     async def _wait_for(self, batch):
         await asyncio.wait([batch], timeout=_HANG_SECONDS)
@@ -119,6 +165,10 @@ class Play:
             else sluice.Upload(self._here / name, self._there.url(name))
             for name in names
         ]
+        return dict(zip(names, await self._carry_out(requests), strict=True))
+
+    async def _carry_out(self, requests):
+        story = self.story
         tables = tuned(
             self._server or Far(self._there, {}),
             workers=story.workers,
@@ -129,14 +179,19 @@ class Play:
         )
         with open(os.environ["SLUICE_CONFIG"], "w") as site:
             site.write(f'[node]\ndirectory = "{self._node}"\ncache_size = "100 MB"' if story.cached else "")
-        options = sluice.Options(durable=story.durable, patient=True, keep_going=story.seed % 2 == 0)
+        options = sluice.Options(
+            durable=story.durable,
+            patient=True,
+            keep_going=story.seed // len(SITES) % 2 == 0,
+            download_record=str(self._here / "record") if story.returns_inputs else None,
+        )
         results = await sluice.transfer(requests, sluice.load_settings(tables), options=options)
         self.struck["cache hits"] += sum(result.cache_hits for result in results)
         self.struck["retries"] += sum(result.retries for result in results)
-        return dict(zip(names, results, strict=True))
+        return results
 
     def _bandwidth(self):
-        paced = self._blows and (not self._relay or self.story.seed % 3)
+        paced = self._blows and (not self._relay or self.story.seed // len(SITES) % 3)
         seconds = _PACED_SECONDS if self.story.workers == 1 else 4 * _PACED_SECONDS  # a worker must start
         return f"{max(int(self._total / seconds), 100_000)} B/s" if paced else None
 
@@ -157,7 +212,9 @@ class Play:
         name = max((name for name in self.story.sizes if "inner" not in name), key=self.story.sizes.get)
         size = self.story.sizes[name]
         # A small download is taken to come in one read, so only its replacement can be told.
-        in_place = (size > SMALL_FILE or name.startswith("out")) and self._chance.random() < 0.5
+        # Nor can a change be told where a server gives no validator.
+        shows = name.startswith("out") or (size > SMALL_FILE and self.story.server != "nginx without lengths")
+        in_place = shows and self._chance.random() < 0.5
         content = self._chance.randbytes(
             size if in_place else self._chance.choice([size, size // 2, size + 9])
         )
@@ -178,14 +235,33 @@ class Play:
         ballast = self._stack.enter_context(fill(self._destination("out")))
         return asyncio.get_running_loop().call_later(0.3, ballast.close)
 
+    def _rival(self, _):
+        """Another job moves the same files, and may be evicted."""
+        self._second_writer = asyncio.create_task(self._transfer())
+        if self._chance.random() < 0.5:
+            asyncio.get_running_loop().call_later(self._chance.random(), self._second_writer.cancel)
+        return True
+
     def _cancel(self, batch):
         return batch.cancel()
+
+    def _judge_the_changed_tree(self):
+        if self.story.as_trees and any(name.startswith("out") for name in self.story.outdated):
+            found = read_tree(self._there.path)
+            is_new = {
+                name: found.get(name) in versions
+                for name, versions in self._versions.items()
+                if name.startswith("out") and len(versions) == 1
+            }
+            assert len(set(is_new.values())) < 2, f"the tree is torn: {is_new}"
+            self.struck["changed trees"] += 1
 
     def _judge(self, results):
         for result in results.values():
             if result.error:
                 assert "a fault in Sluice" not in str(result.error), str(result.error)
                 self.failures.append(result.error)
+        self._judge_the_changed_tree()
         for side in ("in", "out"):
             found = {f"{side}/{name}": data for name, data in read_tree(self._destination(side)).items()}
             for name in [name for name in self._versions if name.startswith(side)]:
@@ -193,7 +269,7 @@ class Play:
                 if content not in self._versions[name]:
                     assert content == self._older.get(name), f"{name} is a wrong file, or was lost"
                     assert not (result and result.ok), f"{name} is a false success"
-            may_stay = side == "out" or self.failures or not results
+            may_stay = side == "out" or self.failures or not results or self._second_writer
             for name in found:
                 temporary = TEMPORARY_NAME.search(name) or _SERVERS_OWN_TEMPORARY.fullmatch(
                     os.path.basename(name)

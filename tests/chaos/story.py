@@ -11,6 +11,7 @@ SITES = [
     ("nginx", "https"),
     ("nginx", "dav"),
     ("nginx", "davs"),
+    ("nginx without lengths", "https"),
     ("scripted http", "http"),
     ("scripted http", "dav"),
     ("sshd", "sftp"),
@@ -39,13 +40,17 @@ class Story:
     fates: list[Fate]  # of the first connections
     lies: int  # how many requests a scripted server gets wrong
     blows: list[tuple[float, str]]  # each comes when that share of the bytes has moved
+    login_wall: bool  # a scripted server sends one GET or PUT to a login page
+    twins: bool  # before any second run, each download's source gives way to one of its size and time
+    local_locks: bool  # flock excludes nobody, as between the machines of a cluster
+    returns_inputs: bool  # the downloads are edited by mmap, renamed and sent back
 
 
 def draw(seed):
     chance = random.Random(seed)
     server, scheme = SITES[seed % len(SITES)]
     names = [
-        f"{side}/inner/f{number}" if number and chance.random() < 0.3 else f"{side}/f{number}"
+        f"{side}/inner/f{number}.dat" if number and chance.random() < 0.3 else f"{side}/f{number}.dat"
         for side in chance.choice([["in"], ["out"], ["in", "out"]])
         for number in range(chance.randint(1, 5))
     ]
@@ -60,9 +65,11 @@ def draw(seed):
         "kill": 0.15 if server else 0,
         "fill here": 0.07,
         "fill there": 0.12,
-        "cancel": 0.15,
+        "cancel": 0.2,
+        "rival": 0.15,
     }
     blows = sorted((chance.random() * 0.8, blow) for blow, odd in odds.items() if chance.random() < odd)
+    cached = chance.random() < 0.25
     return Story(
         seed,
         server,
@@ -71,10 +78,14 @@ def draw(seed):
         outdated=[name for name in sizes if chance.random() < 0.3],
         as_trees=not scheme.startswith("http") and chance.random() < 0.5,
         durable=chance.random() < 0.5,
-        cached=chance.random() < 0.25,
+        cached=cached,
         workers=2 if any(blow == "kill" for _, blow in blows) else 1,
         piece_size=chance.choice([None, 128 * KIB, 300_001, MIB]),
         fates=fates,
         lies=chance.randint(0, 3),
         blows=blows,
+        login_wall=server == "scripted http" and chance.random() < 0.3,
+        twins=chance.random() < 0.5,
+        local_locks=not cached and chance.random() < 0.5,
+        returns_inputs=scheme == "rsyncssh" and chance.random() < 0.5,
     )

@@ -9,6 +9,7 @@ from tests.chaos.play import Play
 from tests.chaos.story import SITES, draw
 from tests.faults.harness import shorten_backoff
 from tests.support.account import new_directory
+from tests.support.nginx import NO_LENGTHS
 from tests.support.scripted_http import ScriptedHttp
 from tests.support.scripted_sftp import ScriptedSftp
 
@@ -18,9 +19,10 @@ SEEDS = range(int(_FIRST), int(_LAST or _FIRST) + 1)
 
 
 @pytest.fixture
-def servers(nginx, sshd, workdir):
+def servers(nginx, start_nginx, sshd, workdir):
+    real = {"nginx": nginx, "nginx without lengths": start_nginx(server_lines=NO_LENGTHS), "sshd": sshd}
     with ScriptedHttp(new_directory(workdir)) as http, ScriptedSftp(new_directory(workdir)) as sftp:
-        yield {"nginx": nginx, "sshd": sshd, "scripted http": http, "scripted sftp": sftp}
+        yield real | {"scripted http": http, "scripted sftp": sftp}
 
 
 @pytest.mark.root
@@ -36,10 +38,10 @@ def test_no_wrong_file_no_hang_and_no_false_success(servers, workdir, monkeypatc
         except AssertionError as fault:
             faults.append(f"{fault}\n    in {play.story}")
         struck += play.struck
-        if play.failures:
+        if play.failures and not play.struck["login walls"]:
             struck["failed"] += 1
             print(f"seed {seed} failed after {dict(play.struck)}: {play.failures[0]}")
     print(f"seeds {seeds[0]}-{seeds[-1]}: {dict(struck)}")
     assert not faults, "\n".join(faults)
-    # Only a local disk that stays full should fail a batch.
+    # But for a login wall, only a local disk that stays full should fail a batch.
     assert struck["failed"] <= max(len(seeds) // 5, 1)

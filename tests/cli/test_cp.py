@@ -21,6 +21,7 @@ TREE = {"a b.txt": 100, "deep/er/c?": 3 * KIB, "empty": 0}
 def _trust(site_file, nginx, sshd):
     site_file.write_text(f"""
         tls.ca_file = "{nginx.ca_file}"
+        dav.no_dot_files = true
         ssh = {{ identity_file = "{sshd.key}", known_hosts = "{sshd.known_hosts}", port = {sshd.port} }}
     """)
 
@@ -124,6 +125,22 @@ def test_a_checksum_that_could_check_nothing_is_a_mistake(sluice, workdir, check
     files = write_tree(workdir, {"a": 10})
     assert "checksum" in sluice("cp", "--checksum", checksum, "a", "b", status=2).stderr
     assert read_tree(workdir) == files
+
+
+@pytest.mark.parametrize("arguments", [("a", "-"), ("-", "b")])
+def test_a_dash_is_not_taken_for_a_files_name(sluice, workdir, arguments):
+    files = write_tree(workdir, {"a": 10, "-": 20})
+    assert "./-" in sluice("cp", *arguments, status=2).stderr
+    assert read_tree(workdir) == files
+    sluice("cp", "a", "./-")
+    assert (workdir / "-").read_bytes() == files["a"]
+
+
+def test_an_index_page_is_not_saved_in_place_of_a_tree(sluice, workdir, start_nginx):
+    place = start_nginx(server_lines="autoindex on;").place()
+    place.write("pub/a", 10)
+    assert "index page" in sluice("cp", place.url("pub/"), "pub", status=1).stderr
+    assert read_tree(workdir) == {}
 
 
 def test_flags_reach_the_engine(sluice, nginx):

@@ -26,6 +26,7 @@ def test_the_tables_list_exactly_the_flags_that_exist(page, commands):
 def test_the_examples_run(sluice_without_htcondor, workdir, site_file, nginx, sshd):
     site_file.write_text(f"""
         tls.ca_file = "{nginx.ca_file}"
+        dav.no_dot_files = true
         ssh = {{ identity_file = "{sshd.key}", known_hosts = "{sshd.known_hosts}", port = {sshd.port} }}
     """)
     web, mover = nginx.place("https"), sshd.place()

@@ -67,7 +67,9 @@ async def test_webdav_works_through_a_front_door(user, servers):
     url = through(front, "davs", place.url("tree"))
     succeeded(await user.run([Upload(user.directory / "tree", url)], trust))
     assert place.read_tree() == {"tree/sub/a b": user.content}
-    succeeded(await user.run([Download(url, user.directory / "back")], trust))
+    succeeded(
+        await user.run([Download(url, user.directory / "back")], trust | {"dav": {"no_dot_files": True}})
+    )
     assert (user.directory / "back/sub/a b").read_bytes() == user.content
 
 

@@ -31,8 +31,8 @@ from tests.faults.harness import (
     worker_processes,
 )
 from tests.support.daemon import wait_for
-from tests.support.files import MIB, write_aged
-from tests.support.outcomes import failure, succeeded
+from tests.support.files import MIB, edit_by_mmap, replace_with_twin, write_aged
+from tests.support.outcomes import failure, is_a_sample, succeeded
 from tests.support.relay import Fate
 from tests.support.scripted_http import Reply
 
@@ -183,7 +183,8 @@ async def test_a_cancelled_download_goes_on_and_is_still_verified(http, here, al
     checksum = algorithm and f"adler32:{zlib.adler32(content):x}"
     await download_half(http, place, here, checksum=checksum)
     result = await download(http, place, here, checksum=checksum)
-    assert (result.moved, result.verified) == (SIZE // 2, ("size", algorithm or "version"))
+    assert result.verified == ("size", algorithm or "version")
+    assert result.moved == SIZE // 2 if algorithm else is_a_sample(result.moved - SIZE // 2, SIZE // 2)
     assert holds(here, {"f": content})
 
 
@@ -200,7 +201,7 @@ async def test_an_expired_signature_or_an_outage_does_not_cost_what_has_arrived(
     old, new = ([Download(f"{place.url('f')}?X-Amz-Signature={word}", here / "f")] for word in ("old", "new"))
     failure(await carry_out(old, http, streams_per_host=1, attempts=2))
     assert b"old" not in journals(here)[0].read_bytes()
-    assert (await carry_out(new, http))[0].moved == SIZE // 2
+    assert is_a_sample((await carry_out(new, http))[0].moved - SIZE // 2, SIZE // 2)
     assert holds(here, {"f": content})
 
 
@@ -226,6 +227,24 @@ async def test_a_journal_is_not_trusted_for_another_source(http, here, change):
         shutil.copy2(twin.path / "f", place.path / "f")
     succeeded(await carry_out([Download(url, here / "f")], http))
     assert holds(here, {"f": OTHER})
+
+
+async def test_a_download_does_not_go_on_with_another_file_of_the_same_size_and_second(http, here):
+    place = http.place()
+    place.write("f", SIZE)
+    await download_half(http, place, here)
+    replace_with_twin(place.path / "f", OTHER)
+    succeeded([await download(http, place, here)])
+    assert holds(here, {"f": OTHER})
+
+
+async def test_an_upload_does_not_go_on_after_an_edit_that_changed_no_time(far, tmpfs, home):
+    server = far("sftp", relayed=True)
+    write_aged(tmpfs / "f", SIZE)
+    await upload_a_part(server, tmpfs, home)
+    edit_by_mmap(tmpfs / "f")
+    succeeded([await upload(server, server.place, tmpfs)])
+    assert holds(server.place.path, {"f": (tmpfs / "f").read_bytes()})
 
 
 def torn(journal, partial):

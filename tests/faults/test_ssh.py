@@ -244,3 +244,14 @@ async def test_an_old_file_of_the_same_size_and_time_is_not_taken_for_a_finished
     sftp.script = script
     succeeded([await upload(sftp, place, here)])
     assert holds(place.path, {"f": content})
+
+
+@pytest.mark.parametrize("size", [1000, SIZE])
+@pytest.mark.parametrize("mode", [0o644, 0o750, 0o444])
+async def test_a_file_gets_its_mode_where_setstat_is_denied(start_sshd, here, size, mode):
+    server = start_sshd(sftp_options="-P setstat,fsetstat -u 022")
+    place, content = server.place(), write_aged(here / "f", size)
+    (here / "f").chmod(mode)
+    (result,) = succeeded([await upload(server, place, here)])
+    assert ((place.path / "f").stat().st_mode & 0o777, result.notes) == (mode, ())
+    assert holds(place.path, {"f": content})

@@ -78,6 +78,18 @@ async def test_a_wrong_digest_fails_and_the_old_file_stays(http, here, algorithm
     assert holds(here, {"f": ours}) and holds(place.path, {"f": theirs})
 
 
+@pytest.mark.parametrize("direction", [download, upload])
+async def test_a_hash_is_checked_even_beside_a_sum_that_matches(http, here, direction):
+    place = http.place()
+    content = place.write("f", write_aged(here / "f", 1000))
+    for hashed, is_right in ((content, True), (b"something else", False)):
+        http.script = giving(
+            content, spelling=f"adler32={{hex}}, sha-256={in_base64(digest('sha256', hashed))}"
+        )
+        result = await direction(http, place, here)
+        assert {"adler32", "sha256"} <= set(result.verified) if is_right else "sha256" in failure([result])
+
+
 @pytest.mark.parametrize(
     "value", ["md5=AAAA", "adler32=", "crc32c=zzzzzzzzzz", "whirlpool=00", "=,;", "sha-256=:é:"]
 )

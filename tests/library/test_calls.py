@@ -115,7 +115,7 @@ def test_one_failed_download_stops_the_others_with_its_cause_but_no_upload(nginx
     requests += [Upload(workdir / name, place.url(name)) for name in ("absent", "up")]
     settings = sluice.load_settings({"limits": {"bandwidth": "200 kB/s"}})
     slow, missing, absent, up = sluice.transfer_blocking(requests, settings, options=Options(durable=False))
-    assert failure([slow]) == failure([missing], Kind.NOT_FOUND)
+    assert failure([slow], Kind.STOPPED).endswith(failure([missing], Kind.NOT_FOUND))
     assert (absent.ok, up.ok) == (False, True)
     assert read_tree(workdir).keys() == {"up"}
 
@@ -144,7 +144,7 @@ def test_a_dry_run_lists_what_would_move_and_writes_nothing(nginx, sshd, workdir
     events = []
     down, up = sluice.transfer_blocking(
         [Download(place.url("far"), workdir / "far"), Upload(workdir / "near", place.url("near"))],
-        sluice.load_settings(sshd.settings),
+        sluice.load_settings(nginx.settings, sshd.settings),
         options=Options(dry_run=True),
         on_event=events.append,
     )

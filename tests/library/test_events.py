@@ -30,7 +30,8 @@ def test_progress_rises_to_the_totals_and_each_file_is_done_once(nginx, workdir,
     request = Download(place.url(), workdir) if direction == "down" else Upload(workdir, place.url())
     for name, size in sizes.items():
         place.write(name, size) if direction == "down" else write_aged(workdir / name, size)
-    settings, events = sluice.load_settings({"limits": {"bandwidth": "10 MB/s", "workers": workers}}), []
+    limits = {"limits": {"bandwidth": "10 MB/s", "workers": workers}}
+    settings, events = sluice.load_settings(nginx.settings, limits), []
     succeeded(sluice.transfer_blocking([request], settings, on_event=events.append))
     expected = [FileDone(place.url(name), str(workdir / name), size) for name, size in sizes.items()]
     assert sorted(of_type(FileDone, events), key=lambda event: event.path) == expected

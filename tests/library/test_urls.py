@@ -102,7 +102,30 @@ def test_what_is_legal_on_the_wire_is_never_respelled(scheme, path, query):
 )
 def test_no_password_or_query_survives_redaction(scheme, password, host, path, query):
     for login in ("", f"alice:{password}SECRET{password}@"):
-        assert redact(f"{scheme}://{login}{host}{path}?{query}SECRET") == f"{scheme}://{host}{path}"
+        shown = redact(f"{scheme}://{login}{host}{path}?{query}SECRET")
+        assert "SECRET" not in shown
+        if "@" not in path + query or host == "[::1]:1":  # else the host could be a user's name
+            assert shown == f"{scheme}://{host}{path}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://alice:12/SECRET@host/f",
+        "https://alice:/SECRET@host/f",
+        "https://alice:p@ss/SECRET@host/f",
+        "https://alice:12?SECRET@host/f",
+        "https://host:port/a@b?token=SECRET",
+        "https://host/f#access_token=SECRET",
+        "sftp://alice:12/SECRET@host/f",
+    ],
+)
+def test_no_secret_is_shown_however_the_url_is_read(text):
+    assert "SECRET" not in redact(text)
+    try:
+        assert "SECRET" not in repr(parse_url(text))
+    except TransferError as error:
+        assert "SECRET" not in str(error)
 
 
 def test_a_file_is_the_same_whoever_signed_for_it():

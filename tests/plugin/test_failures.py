@@ -33,7 +33,10 @@ def test_a_missing_file_is_named_in_every_failed_ad_and_harms_nothing(starter, n
         nginx.place().url("absent"), f"http://127.0.0.1:{silent_server.getsockname()[1]}/slow"
     )
     assert [ad["TransferSuccess"] for ad in call.ads] == [False, False]
-    assert "absent" in call.reason and "404" in call.reason
+    assert call.ads[-1]["TransferUrl"].endswith("/absent") and "stopped" not in call.reason
+    (stopped,) = call.ads[0]["TransferErrorData"]
+    assert (stopped["ErrorType"], stopped["Retryable"]) == ("Transfer", 0) and stopped["ErrorCode"] != 404
+    assert stopped["ErrorString"].endswith(call.reason)
     data = error_data(call)
     assert (data["ErrorType"], data["ErrorCode"], data["Retryable"]) == ("Specification", 404, -1)
     assert "127.0.0.1" in data["FailedServer"]
@@ -82,6 +85,12 @@ def test_a_broken_input_file_still_gets_a_result_and_nothing_moves(starter, disk
 def test_results_hold_no_password_or_signature(starter, nginx):
     url = nginx.place().url("absent").replace("://", "://alice:5ecret@") + "?X-Amz-Signature=5ecret/absent"
     call = starter.download(url)
+    assert "404" in call.reason
+    assert "5ecret" not in starter.outfile.read_text() + call.output
+
+
+def test_results_hold_no_fragment_though_htcondor_names_the_file_after_it(starter, nginx):
+    call = starter.download(nginx.place().url("absent") + "#access_token=5ecret")
     assert "404" in call.reason
     assert "5ecret" not in starter.outfile.read_text() + call.output
 

@@ -113,6 +113,24 @@ def test_each_output_lands_under_its_last_component_and_merges(job):
     assert str((job.place.path / "tree/link").readlink()) == "x"
 
 
+def test_wildcards_are_expanded_as_by_a_shell_and_never_match_a_key(job):
+    job.lists("res *.dat run?/[ab].log odd[1] condor_*")
+    made = write_tree(job.sandbox, {"res": 1, "a.dat": 2, "b c.dat": 3, "run1/a.log": 4, "odd[1]": 5})
+    write_tree(job.sandbox, {".hidden.dat": 6, "run1/c.log": 7, "odd1": 8})
+    job.upload().succeeded()
+    returned = job.returned()
+    assert b"condor_* is in nrao_output_files" in returned.pop("stderr.135.log")
+    del returned["stdout.135.log"]
+    assert returned == {os.path.basename(name): data for name, data in made.items()}
+
+
+def test_matches_that_would_land_on_one_name_hold_the_job(job):
+    job.lists("run*/log")
+    write_tree(job.sandbox, {"run1/log": 1, "run2/log": 2})
+    reason = job.upload().reason
+    assert "run1/log" in reason and "run2/log" in reason
+
+
 def test_a_missing_name_is_told_in_standard_error_and_holds_nothing(job):
     write_tree(job.sandbox, {"output": 10})
     call = job.upload().succeeded()

@@ -114,3 +114,11 @@ def test_a_key_that_the_job_brought_never_goes_up_but_one_that_it_made_does(star
     call = starter.upload(disk.url(), *names).succeeded()
     assert disk.read_tree() == {"id_rsa": files["id_rsa"]}
     assert "never go up" in call.ads[0]["DeveloperData"]["Notes"]
+
+
+def test_a_changed_tree_stays_whole_though_htcondor_names_only_its_files(starter, place):
+    old = place.write_tree({"table/header": 10, "table/columns/data": 20})
+    new = write_tree(starter.sandbox, {"table/header": 30, "table/columns/data": 40, "log": 50})
+    (starter.sandbox / "table/columns/data").chmod(0)
+    assert "stopped" not in starter.upload(place.url(), *new).reason
+    assert place.read_tree() == old | {"log": new["log"]}

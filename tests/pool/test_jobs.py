@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from tests.pool.submitting import copy_example, give_key, write_job
+from tests.support.daemon import wait_for
 from tests.support.files import MIB
 from tests.support.plugin import toml
 from tests.support.pool import COMPLETED, HELD
@@ -48,6 +49,56 @@ def test_a_missing_input_holds_the_job_with_the_file_and_the_cause(pool, nginx, 
     job = pool.wait(submit_example(pool, "https-and-sftp.sub", web=web.url(), store=store.url()))
     assert (job["JobStatus"], job["NumJobStarts"]) == (HELD, 0)
     assert "survey.dat" in job["HoldReason"] and "404" in job["HoldReason"]
+
+
+def run_with_inputs(pool, script, *urls):
+    directory = pool.new_directory()
+    lines = f"transfer_input_files = {KEYS}, {', '.join(urls)}"
+    return pool.wait(pool.submit(write_job(directory, script, lines))), directory
+
+
+def test_inputs_that_htcondor_drops_arrive_all_the_same(pool, sshd):
+    store = sshd.place()
+    joined = b"".join(store.write_tree({"a/x": 10, "b/y": 20, "z": 30}).values())
+    job, directory = run_with_inputs(pool, "cat x y z > joined", *map(store.url, ["a/", "z", "b/", "z"]))
+    assert (job["JobStatus"], job.get("ExitCode")) == (COMPLETED, 0), job.get("HoldReason")
+    assert (directory / "joined").read_bytes() == joined
+
+
+def test_two_inputs_of_one_name_hold_the_job(pool, sshd):
+    store = sshd.place()
+    job, _ = run_with_inputs(pool, "true", *map(store.url, store.write_tree({"n1/obs": 1, "n2/obs": 2})))
+    assert (job["JobStatus"], job["NumJobStarts"]) == (HELD, 0)
+    assert "n1/obs" in job["HoldReason"] and "n2/obs would both become obs" in job["HoldReason"]
+
+
+def test_the_hold_reason_names_the_input_that_failed_and_not_one_that_was_stopped(pool, sshd):
+    store = sshd.place()
+    store.write_tree({"a-large": 100 * MIB, "z-large": 100 * MIB})
+    job, _ = run_with_inputs(pool, "true", *map(store.url, ["a-large", "missing", "z-large"]))
+    assert "missing" in job["HoldReason"] and "-large" not in job["HoldReason"]
+
+
+@pytest.mark.parametrize("kept", ["on the access point", "at a URL"])
+def test_a_checkpoints_file_replaces_the_input_of_its_name(pool, sshd, kept):
+    store = sshd.place()
+    store.write("state", b"start\n")
+    script = """if [ -e saved ]; then sleep 600; fi
+        if grep -q start state; then echo half > state; touch saved; exit 85; fi
+        cp state result"""
+    lines = f"""transfer_input_files = {KEYS}, {store.url("state")}
+        checkpoint_exit_code = 85
+        transfer_checkpoint_files = state
+        transfer_output_files = result
+        {f"checkpoint_destination = {store.url('checkpoints')}" if kept == "at a URL" else ""}"""
+    directory = pool.new_directory()
+    cluster = pool.submit(write_job(directory, script, lines))
+    query = ("condor_q", cluster, "-af", "CheckpointNumber")
+    wait_for(lambda: pool.run(*query).strip() == "0", "a checkpoint", 120, 0.5)
+    pool.run("condor_vacate_job", cluster)
+    job = pool.wait(cluster)
+    assert (job["JobStatus"], job.get("ExitCode")) == (COMPLETED, 0), job.get("HoldReason")
+    assert (directory / "result").read_text() == "half\n"
 
 
 def test_a_pinned_checksum_decides_whether_the_job_runs(pool, nginx):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.rsync.conftest import Mover, describe, patch
-from tests.support.files import KIB, MIB, read_tree, write_aged
+from tests.support.files import KIB, MIB, edit_by_mmap, read_tree, write_aged
 from tests.support.place import Place
 
 INPUT = {"input/big": 6 * MIB, "input/sub/same": 2 * MIB, "input/sub/edited": MIB, "input/small": 3 * KIB}
@@ -74,11 +74,33 @@ async def test_an_earlier_output_of_the_same_size_and_time_is_replaced(mover, wo
     assert mover.place.read_tree("output") == read_tree(output)
 
 
-async def test_untouched_files_are_skipped_without_reading_them(spy, workdir):
-    spied = spy()
-    record = await fetch(spied.mover, workdir)
-    result = await spied.mover.put(workdir / "input", "input", **record)
-    assert (result.files, result.moved, spied.runs()) == (len(INPUT), 0, [])
+async def test_untouched_files_are_neither_sent_nor_replaced(mover, workdir):
+    record = await fetch(mover, workdir)
+    inodes = [(mover.place.path / name).stat().st_ino for name in INPUT]
+    result = await mover.put(workdir / "input", "input", **record)
+    assert (result.files, [(mover.place.path / name).stat().st_ino for name in INPUT]) == (len(INPUT), inodes)
+    assert result.moved < 4 * KIB
+
+
+@pytest.mark.parametrize("name", ["input", "output"])
+async def test_an_edit_by_mmap_that_changes_no_time_goes_up(mover, tmpfs, name):
+    record = await fetch(mover, tmpfs)
+    output = (tmpfs / "input").rename(tmpfs / name)
+    before = (output / "big").stat()
+    edit_by_mmap(output / "big", MIB)
+    assert (output / "big").stat().st_ctime_ns == before.st_ctime_ns, "tmpfs now keeps the times"
+    result = await mover.put(output, name, **record)
+    assert mover.place.read_tree(name) == read_tree(output)
+    assert result.moved < LITTLE
+
+
+@pytest.mark.parametrize("name", ["input", "output"])
+async def test_an_input_that_was_replaced_by_one_of_its_size_and_time_is_not_used(mover, workdir, name):
+    record = await fetch(mover, workdir)
+    output = (workdir / "input").rename(workdir / name)
+    patch(mover.place.path / "input/big", MIB)
+    await mover.put(output, name, **record)
+    assert mover.place.read_tree(name) == read_tree(output)
 
 
 async def test_a_change_on_either_side_ends_the_skipping(mover, workdir):

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import re
 import subprocess
 import sys
 
@@ -68,7 +69,7 @@ async def test_a_link_to_a_directory_at_the_destination_is_followed(mover, workd
 
 @pytest.mark.parametrize("upload", [False, True])
 async def test_a_clean_exit_that_copied_nothing_is_no_success(spy, workdir, upload):
-    mover = spy('shift; exec $RSYNC --server --ignore-existing "$@"' if upload else "cd $HERE; exit 0").mover
+    mover = spy('shift; exec $RSYNC --server --existing "$@"' if upload else "cd $HERE; exit 0").mover
     stale_pair(mover, workdir, {"f": 100})
     expected = read_tree(workdir if upload else mover.place.path)
     url = mover.place.url()
@@ -102,6 +103,16 @@ async def test_without_sftp_a_file_that_rsync_left_out_is_a_failure(start_sshd, 
     stale_pair(mover, workdir, {"f": 100})
     result = await mover.result(Upload(workdir, mover.place.url()))
     assert "left the file out" in result.error.message
+
+
+async def test_a_key_that_may_not_overwrite_can_still_add_to_a_tree(start_sshd, workdir):
+    mover = rrsync_with(start_sshd, "-no-overwrite")
+    files = mover.place.write_tree({"old": 100}) | write_tree(workdir, {"new": 100})
+    result = await mover.put(workdir, "")
+    assert mover.place.read_tree() == files
+    assert result.notes == (
+        "the server refuses rsync's --delay-updates, so files got their final names one by one",
+    )
 
 
 async def test_keys_that_may_only_read_or_only_write(start_sshd, workdir):
@@ -327,7 +338,8 @@ async def test_uploads_are_flushed_by_rsync_or_else_by_sftp(spy, start_sshd, wor
     mover = mover_on(old)
     stale_pair(mover, workdir, {"f": 100})
     await mover.put(workdir, "")
-    assert f'fsync "{mover.place.path}/f"' in log.read_text()
+    (flushed,) = re.findall(r'fsync "(.*)"', log.read_text())
+    assert f'rename old "{flushed}" new "{mover.place.path}/f"' in log.read_text()
 
 
 async def test_an_upload_that_nothing_can_flush_says_so(start_sshd, workdir):

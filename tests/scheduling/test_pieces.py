@@ -36,7 +36,7 @@ def test_pieces_that_are_cut_and_shortened_at_random_cover_the_file_once_and_giv
         assert spans.moved == written.count(1)
         assert spans.prefix() == (written + b"\0").index(0)
     assert written == b"\1" * len(data)
-    assert spans.whole_sum() == f"{SUMS[algorithm](data):08x}"
+    assert spans.whole_sums() == {algorithm: SUMS[algorithm](data)}
 
 
 def test_a_file_is_shared_evenly_but_a_huge_one_in_pieces_of_seconds():

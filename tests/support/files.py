@@ -1,5 +1,6 @@
 """Test data, and trees as values that can be compared."""
 
+import mmap
 import os
 import random
 import time
@@ -24,6 +25,12 @@ def write_aged(path, content, age=60):
     return content
 
 
+def edit_by_mmap(path, offset=0):
+    """Flip a byte. Since it is read first, tmpfs changes none of the file's times."""
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[offset] ^= 0xFF
+
+
 def write_tree(root, files):
     """`write_aged` for each relative path of a mapping. Returns what `read_tree` should then give."""
     return {name: write_aged(Path(root, name), content) for name, content in files.items()}
@@ -33,3 +40,13 @@ def read_tree(root):
     """The bytes of every regular file under `root`, hidden ones too, by relative path."""
     files = (path for path in Path(root).rglob("*") if path.is_file() and not path.is_symlink())
     return {str(path.relative_to(root)): path.read_bytes() for path in files}
+
+
+def replace_with_twin(path, content):
+    """Put other bytes of the same size in a file's place, with the same time."""
+    before = os.stat(path)
+    assert len(content) == before.st_size
+    os.unlink(path)
+    Path(path).write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    return content

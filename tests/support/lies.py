@@ -1,6 +1,20 @@
-"""Wrong answers to a ranged GET, as scripts for `ScriptedHttp`."""
+"""Wrong answers, as scripts for `ScriptedHttp`."""
 
 from tests.support.scripted_http import Reply
+
+
+def login_wall(status=302, methods=None):
+    """Redirects every request, or those with one of `methods`, to a page that answers anything with 200."""
+
+    async def script(exchange):
+        if exchange.target == "/login":
+            exchange.reply = Reply(200, {"Content-Type": "text/html"}, b"<!DOCTYPE html><form>Log in</form>")
+        elif not methods or exchange.method in methods:
+            exchange.reply = Reply(status, {"Location": "/login"})
+        if exchange.reply:
+            await exchange.receive()
+
+    return script
 
 
 async def the_whole_file(exchange):

@@ -12,6 +12,7 @@ from tests.support.place import Place
 
 TOKEN = "test-token-5ecre7"
 DAV = "dav_methods PUT DELETE MKCOL COPY MOVE; dav_ext_methods PROPFIND OPTIONS;"
+NO_LENGTHS = "ssi on; ssi_types *; chunked_transfer_encoding off;"  # each body ends with its connection
 AREAS = {
     "open": f"{DAV} create_full_put_path on;",
     "strict": DAV,  # a PUT needs its collection to exist
@@ -65,8 +66,8 @@ class Nginx(Daemon):
 
     @property
     def settings(self):
-        """A layer for `load_settings` that trusts this server."""
-        return {"tls": {"ca_file": str(self.ca_file)}}
+        """A layer for `load_settings` that trusts this server, and accepts its trees."""
+        return {"tls": {"ca_file": str(self.ca_file)}, "dav": {"no_dot_files": True}}
 
     def origin(self, scheme="http"):
         return f"{scheme}://127.0.0.1:{self.tls_port if scheme.endswith('s') else self.port}"

@@ -15,3 +15,8 @@ def failure(results, *kinds):
     assert text.isprintable() and "a fault in Sluice" not in text, text
     assert not kinds or result.error.kind in kinds, f"{result.error.kind}: {text}"
     return text
+
+
+def is_a_sample(moved, reused):
+    """Whether `moved` is no more than the blocks that show `reused` bytes to be the source's."""
+    return 0 < moved <= reused // 128

@@ -13,7 +13,8 @@ def mover(request, scratch):
         path = new_directory(scratch)
         return Mover(Place(path, f"file://{path}"), {})
     if request.param == "dav":
-        return Mover(request.getfixturevalue("nginx").place("dav", "strict"), {})
+        nginx = request.getfixturevalue("nginx")
+        return Mover(nginx.place("dav", "strict"), nginx.settings)
     sshd = request.getfixturevalue("sshd")
     if request.param == "sftp":
         return Mover(sshd.place(), sshd.settings)

@@ -76,11 +76,11 @@ async def dav_server(directory, listing):
     """`await listing(path)` gives the body of a listing. The tree's top is /tree."""
 
     async def answer(request):
+        is_directory = request.path.rstrip("/") == "/tree"
         if request.method != "PROPFIND":
-            is_directory = request.path.rstrip("/") == "/tree"
             return web.Response(status=403) if is_directory else web.Response(body=DATA)
         shallow = request.headers["Depth"] == "0"
-        body = multistatus(entry(request.path, True)) if shallow else await listing(request.path)
+        body = multistatus(entry(request.path, is_directory)) if shallow else await listing(request.path)
         return web.Response(status=207, text=body)
 
     runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.1)

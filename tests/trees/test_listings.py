@@ -1,15 +1,18 @@
 """Whatever a server lists, nothing lands outside the destination, and nothing goes missing in silence."""
 
 import os
+import re
+import urllib.request
 
 import asyncssh
 import pytest
 
-from sluice import Download, Kind, transfer
+from sluice import Download, Kind, load_settings, transfer
 from sluice.bounds import MAX_TREE_DEPTH
 from sluice.transports.local import LocalTransport
 from sluice.transports.sftp.transport import SftpTransport
 from tests.support.files import read_tree
+from tests.support.outcomes import failure, succeeded
 from tests.trees.scripted import (
     DATA,
     DIRECTORY,
@@ -111,10 +114,10 @@ async def test_files_move_while_the_listing_goes_on(mover, workdir, monkeypatch)
     transport = LocalTransport if mover.place.base.startswith("file") else SftpTransport
     real = transport.list
 
-    async def held(self, url):
+    async def held(self, url, *rest):
         if url.name == "slow":
             await appears(workdir / "f0")
-        return await real(self, url)
+        return await real(self, url, *rest)
 
     monkeypatch.setattr(transport, "list", held)
     await mover.get("", workdir, layer={"limits": {"workers": 1}})
@@ -172,9 +175,45 @@ async def test_dav_entries_may_be_named_in_any_of_the_usual_ways(home, workdir, 
     assert (result.error, read_tree(workdir)) == (None, {"a/into/a b": DATA})
 
 
-async def test_the_user_is_told_that_nginx_hides_dot_files(nginx, workdir):
+@pytest.mark.parametrize("header", ["", "server_tokens off;"])
+async def test_a_tree_from_nginx_fails_since_it_hides_dot_files(start_nginx, workdir, header):
+    place = start_nginx(server_lines=header).place("dav")
+    place.write_tree({"shown": 10, ".hidden": 10})
+    reason = failure(await transfer([Download(place.url(), workdir / "tree")]), Kind.UNSUPPORTED)
+    assert "start with a dot" in reason
+    assert "dav.no_dot_files = true" in reason
+    assert read_tree(workdir) == {}
+
+
+async def test_nginx_is_known_behind_a_proxy_that_has_another_name(nginx, home, workdir):
     place = nginx.place("dav")
     place.write_tree({"shown": 10, ".hidden": 10})
-    (result,) = await transfer([Download(place.url(), workdir / "tree")])
-    assert read_tree(workdir / "tree").keys() == {"shown"}
-    assert "start with a dot" in result.notes[0]
+    request = urllib.request.Request(f"http{place.base[3:]}/", method="PROPFIND", headers={"Depth": "1"})
+    with urllib.request.urlopen(request) as answer:
+        listing = answer.read().decode()
+    assert (await download(dav_server(home, always(listing)), workdir)).error.kind is Kind.UNSUPPORTED
+
+
+async def test_the_line_that_the_error_gives_accepts_a_tree_from_nginx(nginx, workdir, site_file):
+    place = nginx.place("dav")
+    sent = place.write_tree({"shown": 10, "d/f": 10})
+    request = Download(place.url(), workdir)
+    site_file.write_text(re.search(r"put (.*) in the settings", failure(await transfer([request])))[1])
+    succeeded(await transfer([request]))
+    assert read_tree(workdir) == sent
+
+
+async def test_a_file_whose_path_is_too_long_for_the_server_to_list_fails_the_tree(sshd, workdir):
+    place = sshd.place()
+    deep = place.path
+    while len(str(deep)) < 3900:
+        deep /= "d" * min(100, 3900 - len(str(deep)))
+    deep.mkdir(parents=True)
+    directory = os.open(deep, os.O_RDONLY)
+    os.close(os.open("f" * 250, os.O_CREAT, dir_fd=directory))
+    try:
+        request = Download(place.url(str(deep.relative_to(place.path))), workdir / "tree")
+        assert "path is so long" in failure(await transfer([request], load_settings(sshd.settings)))
+    finally:
+        os.unlink("f" * 250, dir_fd=directory)
+        os.close(directory)

@@ -2,10 +2,11 @@
 
 import time
 
+from sluice.batch.uploaded_tree import UploadedTree
 from sluice.errors import TransferError
 from sluice.model import Download, Probe, Request, Result, Upload
 from sluice.storage.checksums import Digest
-from sluice.urls import Origin, Url, redact
+from sluice.urls import Origin, Url, redact, without_fragment
 
 _VERBS = {Download: "download", Upload: "upload to", Probe: "log in to"}
 
@@ -13,7 +14,17 @@ _VERBS = {Download: "download", Upload: "upload to", Probe: "log in to"}
 class Errand:
     """`source` and `destination` are set once the request is understood. At least one is on this machine."""
 
-    __slots__ = ("destination", "origin", "pending", "pinned", "request", "result", "source", "upload")
+    __slots__ = (
+        "destination",
+        "origin",
+        "pending",
+        "pinned",
+        "request",
+        "result",
+        "source",
+        "tree",
+        "upload",
+    )
 
     source: Url
     destination: Url
@@ -24,7 +35,18 @@ class Errand:
         self.result = Result(request)
         self.origin: Origin | None = None  # of the far side
         self.pinned: Digest | None = None
-        self.pending = 0  # steps that are queued or running
+        self.tree: UploadedTree | None = None
+        self.pending = 0  # steps that are queued or running, and files that are staged
+
+    @property
+    def stages(self) -> bool:
+        """Whether its files wait under temporary names for the rest of their tree."""
+        return bool(self.tree and self.tree.together)
+
+    @property
+    def spoiled_by(self) -> TransferError | None:
+        """The failure after which none of its files will be published."""
+        return self.tree.failure if self.tree and self.tree.together else None
 
     def far(self, source: Url, destination: Url) -> Url:
         return destination if self.upload else source
@@ -42,6 +64,10 @@ class Errand:
             name = repr(url) if url else redact(request.url)
             verb = next(verb for kind, verb in _VERBS.items() if isinstance(request, kind))
             message = error.message if name in error.message else f"cannot {verb} {name}: {error}"
+            if not self.upload:
+                message = without_fragment(message, request.url)
             self.result.error = error.reworded(message, server=url.origin.host or None if url else None)
             self.result.ended = time.time()
+            if self.tree and not self.tree.failure:
+                self.tree.failure = self.result.error
         return self.result.error

@@ -1,23 +1,42 @@
 """Moves one file of a request, whichever way it goes."""
 
 import time
+from collections import defaultdict
+from typing import NamedTuple
 
 from sluice.batch.caching import Caching
 from sluice.batch.errand import Errand
-from sluice.errors import Kind, TransferError
+from sluice.batch.uploaded_tree import UploadedTree
+from sluice.errors import Kind, TransferError, stopped_by
 from sluice.metadata import Stat
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.scheduling.leftovers import Leftovers
+from sluice.scheduling.temporary import Temporary
 from sluice.scheduling.upload import FileUpload
 from sluice.transports.contract import Transport
 from sluice.urls import LOCAL, Url
+
+LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
+
+
+class Staged(NamedTuple):
+    """A file that has arrived, and waits for the rest of its tree."""
+
+    errand: Errand
+    source: Url
+    destination: Url
+    temporary: Temporary
+    stat: Stat
+    verified: tuple[str, ...]
 
 
 class Files:
     def __init__(self, coordinator: Coordinator) -> None:
         self.leftovers = Leftovers()
         self.caching = Caching(coordinator)
+        # Each tree's files, by their temporary names.
+        self.staged: defaultdict[UploadedTree | None, dict[Url, Staged]] = defaultdict(dict)
         self._coordinator = coordinator
         self._options = coordinator.options
         self._sources: dict[Url, Url] = {}  # by destination
@@ -27,7 +46,10 @@ class Files:
         tally.files_total += 1
         tally.bytes_total += size or 0
 
-    def claim(self, source: Url, destination: Url) -> None:
+    def claim(self, errand: Errand, source: Url, destination: Url) -> None:
+        """Raises TransferError if the file is not to be moved."""
+        if cause := errand.spoiled_by:
+            raise stopped_by(cause, LEFT_AS_IT_WAS)
         rival = self._sources.setdefault(destination, source)
         if rival is not source and rival != source:
             raise TransferError(
@@ -36,23 +58,8 @@ class Files:
 
     async def move(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
         """The file must have been announced. If the source turns out to be a directory, nothing is moved."""
-        self.claim(source, destination)
-        path = errand.near(source, destination).file_path
-        job = Job(
-            self._coordinator, source if destination.origin is LOCAL else destination, errand.result, size
-        )
-        verified: tuple[str, ...] = ()
-        if self._options.dry_run:
-            stat = await Job(self._coordinator, source, errand.result).call(Transport.stat, source, False)
-        else:
-            stat, verified = await self._carry(errand, job, source, destination, size)
-        if stat.kind == "directory":
-            self._coordinator.tally.files_total -= 1
-            self._sources.pop(destination, None)
-        else:
-            job.delivered(errand.far(source, destination), path, stat.size or 0, verified)
-            await self.caching.keep(errand, destination, path, stat)
-        return stat
+        self.claim(errand, source, destination)
+        return await self._move(errand, source, destination, size, errand.stages)
 
     async def move_listed(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
         """For a source that is known to be a file."""
@@ -61,13 +68,64 @@ class Files:
             raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
         return stat
 
-    async def _carry(
-        self, errand: Errand, job: Job, source: Url, destination: Url, size: int | None
+    def stage(self, file: Staged) -> None:
+        file.errand.pending += 1
+        self._coordinator.tally.bytes_staged += file.stat.size or 0
+        self.staged[file.errand.tree][file.temporary.url] = file
+
+    async def published(self, file: Staged) -> None:
+        job = Job(self._coordinator, file.destination, file.errand.result, file.stat.size)
+        self._unstage(file)
+        await self._delivered(file.errand, job, file.source, file.destination, file.stat, file.verified)
+
+    async def send_again(self, file: Staged) -> None:
+        """For one whose temporary name is gone, or of no use. The others are being published already."""
+        await self._move(file.errand, file.source, file.destination, file.stat.size, stage=False)
+        self._unstage(file)
+
+    def _unstage(self, file: Staged) -> None:
+        file.errand.pending -= 1
+        file.errand.result.ended = time.time()
+        self._coordinator.tally.bytes_staged -= file.stat.size or 0
+
+    async def _move(
+        self, errand: Errand, source: Url, destination: Url, size: int | None, stage: bool
+    ) -> Stat:
+        job = Job(
+            self._coordinator, source if destination.origin is LOCAL else destination, errand.result, size
+        )
+        verified: tuple[str, ...] = ()
+        temporary = None
+        if self._options.dry_run:
+            stat = await Job(self._coordinator, source, errand.result).call(Transport.stat, source, False)
+        elif destination.origin is not LOCAL:
+            upload = FileUpload(job, source.file_path, self.leftovers, self._options.durable, stage)
+            stat, verified, temporary = await upload.run(), upload.verified, upload.staged
+        else:
+            if stage:
+                temporary = Temporary(self.leftovers.temporary_for(job, destination.parent, destination.name))
+            stat, verified = await self._download(errand, job, destination, size, temporary)
+        if stat.kind == "directory":
+            self._coordinator.tally.files_total -= 1
+            self._sources.pop(destination, None)
+        elif temporary:
+            job.progressed()
+            self.stage(Staged(errand, source, destination, temporary, stat, verified))
+        else:
+            await self._delivered(errand, job, source, destination, stat, verified)
+        return stat
+
+    async def _delivered(
+        self, errand: Errand, job: Job, source: Url, destination: Url, stat: Stat, verified: tuple[str, ...]
+    ) -> None:
+        path = errand.near(source, destination).file_path
+        job.delivered(errand.far(source, destination), path, stat.size or 0, verified)
+        await self.caching.keep(errand, destination, path, stat)
+
+    async def _download(
+        self, errand: Errand, job: Job, destination: Url, size: int | None, temporary: Temporary | None
     ) -> tuple[Stat, tuple[str, ...]]:
         durable = self._options.durable
-        if destination.origin is not LOCAL:
-            upload = FileUpload(job, source.file_path, self.leftovers, resumable=durable)
-            return await upload.run(), upload.verified
         waiting = None
         while True:
             download = self.caching.downloader(job, size)(
@@ -79,7 +137,7 @@ class Files:
                 size=size,
             )
             try:
-                return await download.run(), download.verified
+                return await download.run(temporary.url.file_path if temporary else None), download.verified
             except TransferError as error:
                 # To a job's output, a mounted file system is the server, and a full one is waited for.
                 if not (error.kind is Kind.NO_SPACE and errand.upload and self._options.patient):

@@ -6,8 +6,8 @@ import os
 import time
 
 from sluice.events import Event, Listener, Retrying
-from sluice.model import Probe, Result
-from sluice.urls import redact
+from sluice.model import Download, Probe, Result
+from sluice.urls import redact, without_fragment
 
 FORMAT = 1
 _FIGURES = (
@@ -46,10 +46,11 @@ class Log:
 
 def _describe(result: Result) -> bytes:
     request, error = result.request, result.error
+    path = None if isinstance(request, Probe) else os.fspath(request.path)
     return _line(
         type(request).__name__.lower(),
         url=redact(request.url),
-        path=None if isinstance(request, Probe) else os.fspath(request.path),
+        path=without_fragment(path, request.url) if path and isinstance(request, Download) else path,
         ok=result.ok,
         error=error and str(error),
         kind=error and error.kind.value,

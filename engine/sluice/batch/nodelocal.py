@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError, local_error
+from sluice.errors import Kind, TransferError, local_error, stopped_by
 from sluice.model import Options, Result, Upload
 from sluice.storage.nodelocal import Sets
 from sluice.urls import Origin, Url, file_url, parse_url
@@ -48,9 +48,15 @@ class KeptFiles:
                     uploads.setdefault(parse_url(result.request.url).origin, []).append(result)
         for origin, staged in self._staged.items():
             cause = next((result.error for result in uploads[origin] if result.error), None)
-            if error := cause or self._commit(origin, staged):
-                for result in uploads[origin]:
-                    result.error = result.error or error.reworded(f"nothing was kept in {origin!r}: {error}")
+            lost = f"nothing was kept in {origin!r}"
+            if cause:
+                error = stopped_by(cause, lost)
+            elif failure := self._commit(origin, staged):
+                error = failure.reworded(f"{lost}: {failure}")
+            else:
+                continue
+            for result in uploads[origin]:
+                result.error = result.error or error
 
     def close(self) -> None:
         """Each use clears away the caller's expired sets, so a machine without the timer does not fill up."""

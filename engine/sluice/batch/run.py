@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 
 from sluice.batch.errand import Errand
 from sluice.batch.files import Files
+from sluice.batch.grouping import group_uploads
 from sluice.batch.probe import log_in
+from sluice.batch.publishing import Publisher
 from sluice.batch.steps import Steps
 from sluice.batch.trees import Trees
 from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError, local_error
+from sluice.errors import Kind, TransferError, local_error, stopped_by
 from sluice.events import Listener
 from sluice.metadata import local_stat
 from sluice.model import Download, Options, Probe, Request, Result
@@ -25,7 +27,7 @@ from sluice.storage.checksums import parse_checksum
 from sluice.storage.partial import flush_directory
 from sluice.tasks import Tasks, in_thread, to_the_end
 from sluice.transports.contract import Transport
-from sluice.urls import LOCAL, Url, file_url, parse_url
+from sluice.urls import LOCAL, file_url, parse_url
 
 if TYPE_CHECKING:
     from sluice.batch.nodelocal import KeptFiles
@@ -40,6 +42,7 @@ class Batch:
         self._steps = Steps(coordinator.most_files, options.keep_going)
         self._files = Files(coordinator)
         self._trees = Trees(coordinator, self._steps, self._files)
+        self._publisher = Publisher(coordinator, self._steps, self._files)
         self._kept: KeptFiles | None = None
         self._rsync: RsyncRequests | None = None
 
@@ -56,17 +59,24 @@ class Batch:
 
     async def _carry_out(self, errands: list[Errand]) -> None:
         steps = self._steps
+        understood = []
         for errand in errands:
             try:
-                far = self._understand(errand)
-                self._files.announce(None)
-                if far.origin.scheme == "rsyncssh" and not isinstance(errand.request, Probe):
-                    self._rsync_requests().add(errand, far)
-                else:
-                    steps.add(errand, far, functools.partial(self._begin, errand))
+                self._understand(errand)
+                understood.append(errand)
             except TransferError as error:
                 steps.fail(errand, error)
+        if not self._options.dry_run:
+            group_uploads(understood)
+        for errand in understood:
+            far = errand.far(errand.source, errand.destination)
+            self._files.announce(None)
+            if far.origin.scheme == "rsyncssh" and not isinstance(errand.request, Probe):
+                self._rsync_requests().add(errand, far)
+            else:
+                steps.add(errand, far, functools.partial(self._begin, errand))
         await steps.wait()
+        await self._publisher.publish()
         await self._trees.finish()
         if self._rsync:
             await self._rsync.finish()
@@ -76,7 +86,7 @@ class Batch:
             await in_thread(lambda: [*map(flush_directory, self._coordinator.unflushed)])
         self._coordinator.tally.report()
 
-    def _understand(self, errand: Errand) -> Url:
+    def _understand(self, errand: Errand) -> None:
         request = errand.request
         far = parse_url(request.url)
         if far.origin.scheme == "nodelocal":
@@ -88,7 +98,6 @@ class Batch:
         errand.origin = far.origin
         host = self._coordinator.host(far.origin)
         host.patient |= errand.upload and self._options.patient
-        return far
 
     def _kept_files(self) -> "KeptFiles":
         if not self._kept:
@@ -112,6 +121,8 @@ class Batch:
             self._coordinator.tally.files_total -= 1
             await log_in(errand, job)
             return
+        if tree := errand.tree:
+            await tree.survey(Job(self._coordinator, tree.root, errand.result), self._files.leftovers)
         stat = None
         if source.origin is LOCAL:
             try:
@@ -157,8 +168,7 @@ class Batch:
         for errand in errands:
             result = errand.result
             if errand.pending and not result.error:
-                cause = self._steps.stopped[errand.upload]
-                result.error = errand.fail(cause) if cause.kind is Kind.INTERRUPTED else cause
+                errand.fail(stopped_by(self._steps.stopped[errand.upload]))
                 result.ended = now
             result.started = result.started or result.ended
             result.bottleneck = bottleneck
@@ -174,6 +184,7 @@ class Batch:
     async def _close(self) -> None:
         self._stop(TransferError(Kind.INTERRUPTED, "cancelled"))
         await self._steps.wait()
+        await self._publisher.close()
         self._files.caching.close()
         await self._files.leftovers.close()
         await self._coordinator.close()

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sluice.batch.errand import Errand
@@ -42,9 +43,11 @@ class Trees:
         self._options = coordinator.options
         self._protected = frozenset(map(_real_parent, self._options.protected))
         self._withheld = frozenset(map(_real_parent, self._options.withheld))
+        self._superseded = frozenset(map(_real_parent, self._options.superseded))
         self._entries = 0
         self._links: list[tuple[Errand, Url, Url, str]] = []
         self._directories: list[Directory] = []  # whose mode and time are set once nothing changes them
+        self._created: set[Url] = set()
 
     async def start(self, errand: Errand, stat: Stat) -> None:
         """The request's source has turned out to be a directory."""
@@ -61,8 +64,6 @@ class Trees:
             raise past_limit("the depth of the tree", MAX_TREE_DEPTH)
         listing = await self._list(directory) if recursive else []
         self._check(directory, listing)
-        if directory.stat.caveat:
-            errand.note(directory.stat.caveat)
         await self._make(directory)
         near = os.path.realpath(errand.near(source, directory.destination).file_path)
         for name, stat in listing:
@@ -70,7 +71,8 @@ class Trees:
                 await self._take(directory, name, stat, os.path.join(near, name))
 
     async def _list(self, directory: Directory) -> Listing:
-        return await self._job(directory.errand, directory.source).call(Transport.list, directory.source)
+        job = self._job(directory.errand, directory.source)
+        return await job.call(Transport.list, directory.source, not job.host.settings.dav.no_dot_files)
 
     def _check(self, directory: Directory, listing: Listing) -> None:
         self._entries += len(listing)
@@ -92,21 +94,28 @@ class Trees:
                 raise TransferError(Kind.INVALID, "a directory cannot be copied into itself")
 
     async def _make(self, directory: Directory) -> None:
-        errand, source, destination, stat, ancestors = directory
+        errand, _, destination, stat, ancestors = directory
         if self._options.dry_run:
             return
         if ancestors and not errand.upload and os.path.islink(destination.file_path):
             message = f"{destination.file_path} is a symbolic link, and a download never writes through one"
             raise TransferError(Kind.INVALID, message)
         mode = 0o777 if stat.mode is None else permission_bits(stat) | 0o700
-        if created := await self._make_directory(directory, mode):
+        if await self._make_directory(directory, mode) or (errand.tree and errand.tree.lacked(destination)):
             self._files.leftovers.is_new(destination)
-        # A directory that only receives another's contents keeps its own mode.
-        same = source.name == destination.name and not (
-            source.path.endswith("/") or destination.path.endswith("/")
-        )
-        if stat.mode is not None and TRAITS[destination.origin.scheme].links and (created or same):
+            self._created.add(destination)
+        if stat.mode is not None and TRAITS[destination.origin.scheme].links:
             self._directories.append(directory)
+
+    def _attributes(self) -> Iterator[tuple[Directory, Stat]]:
+        """A directory that was there keeps its mode. If it only receives contents, its time is not set."""
+        for directory in reversed(self._directories):
+            errand, source, destination, stat, _ = directory
+            same = source.name == destination.name and "/" not in (source.path[-1], destination.path[-1])
+            if destination in self._created:
+                yield directory, stat
+            elif same and not errand.spoiled_by:
+                yield directory, stat._replace(mode=None)
 
     async def _make_directory(self, directory: Directory, mode: int) -> bool:
         url = directory.destination
@@ -120,10 +129,12 @@ class Trees:
             if stat.kind == "link" and not TRAITS[destination.origin.scheme].links:
                 stat = await self._follow(parent, source)
                 near = os.path.realpath(near)
-            if errand.upload and near in self._withheld:
+            if near in (self._withheld if errand.upload else self._superseded):
                 return
             if not errand.upload and near in self._protected:
                 raise TransferError(Kind.FORBIDDEN, f"a downloaded tree may not create or replace {near}")
+            if stat.kind == "link":
+                self._files.claim(errand, source, destination)
         except TransferError as error:
             self._steps.fail(errand, error, far)
             return
@@ -153,19 +164,22 @@ class Trees:
             raise TransferError(Kind.INVALID, f"the link {link.file_path} leads to a directory that holds it")
         return stat
 
+    def _links_to_make(self) -> list[tuple[Errand, Url, Url, str]]:
+        return [link for link in self._links if not link[0].spoiled_by]
+
     async def finish(self) -> None:
         if self._options.dry_run:
             return
-        for errand, far, destination, target in self._links:
+        for errand, far, destination, target in self._links_to_make():
             job = self._job(errand, destination)
             self._steps.add(
                 errand, far, functools.partial(job.call, Transport.make_link, destination, target)
             )
         await self._steps.wait()
-        for directory in reversed(self._directories):
+        for directory, stat in self._attributes():
             errand, destination = directory.errand, directory.destination
             call = self._job(errand, destination).call
-            work = functools.partial(call, Transport.set_attributes, destination, directory.stat)
+            work = functools.partial(call, Transport.set_attributes, destination, stat)
             self._steps.add(errand, directory.far, work)
         await self._steps.wait()
 

@@ -51,6 +51,7 @@ KEYS = {
     "ssh.port": Key(count(65535)),
     "ssh.window": Key(size(2**15, 2**30, "auto")),
     "tls.ca_file": Key(values.PATH),
+    "dav.no_dot_files": Key(values.FLAG),
     "auth.token_hosts": Key(list_of(values.HOST_PATTERN), scope=Scope.GENERAL),
     "auth.trusted_redirects": Key(list_of(values.HOST_PATTERN), scope=Scope.GENERAL),
     "node.directory": Key(values.ABSOLUTE_PATH, Rule.NOTHING, Scope.GENERAL),

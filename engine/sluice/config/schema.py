@@ -44,6 +44,10 @@ class Tls(NamedTuple):
     ca_file: str | None = None
 
 
+class Dav(NamedTuple):
+    no_dot_files: bool = False  # the user's word that a tree has no names which its server would hide
+
+
 class Auth(NamedTuple):
     token_hosts: tuple[str, ...] = ()  # patterns of hosts that get the discovered WLCG bearer token
     trusted_redirects: tuple[str, ...] = ()  # patterns of hosts to which credentials follow a redirect
@@ -74,6 +78,7 @@ class Settings:
     retry: Retry = field(default=Retry())
     ssh: Ssh = field(default=Ssh())
     tls: Tls = field(default=Tls())
+    dav: Dav = field(default=Dav())
     auth: Auth = field(default=Auth())
     node: Node = field(default=Node())
     nraorsync: Nraorsync = field(default=Nraorsync())

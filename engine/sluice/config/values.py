@@ -105,6 +105,13 @@ def _text(value: object) -> str:
     return text.strip()
 
 
+def _flag(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("write true or false")
+    return word in ("true", "yes", "on", "1")
+
+
 def _path(value: object) -> str:
     return os.path.expanduser(_text(value))
 
@@ -147,6 +154,7 @@ def _scheme(value: object) -> str:
 
 
 RATE = _measure(units.parse_rate, units.format_rate, 100, 10**15, _UNLIMITED)
+FLAG = ValueType(_flag, lambda flag: str(flag).lower())
 TEXT = ValueType(_text)
 PATH = ValueType(_path)
 ABSOLUTE_PATH = ValueType(_absolute_path)

@@ -11,15 +11,17 @@ from sluice.scheduling.backoff import GaveUp
 from sluice.scheduling.checkpoints import Checkpoints, may_go_on_later
 from sluice.scheduling.job import Job
 from sluice.scheduling.pieces import Pieces
+from sluice.scheduling.sampling import blocks_match
 from sluice.scheduling.spans import Spans
 from sluice.scheduling.streams import LARGEST_LIGHT, Lease
 from sluice.scheduling.verification import Verifier
 from sluice.storage.checksums import EMPTY_SUMS, Digest
-from sluice.storage.journal import Journal, source_key
+from sluice.storage.journal import Journal, Span, source_key
 from sluice.storage.partial import Partial
 from sluice.storage.pieces import UNBOUNDED, Writer, changed
 from sluice.tasks import Tasks, in_thread, to_the_end
 from sluice.transports.contract import SMALL_FILE, Transport
+from sluice.urls import LOCAL
 
 
 class StartOver(Exception):
@@ -53,15 +55,17 @@ class FileDownload:
         self._verifier: Verifier | None = None
         self.spans = Spans(UNBOUNDED)
 
-    async def run(self) -> Stat:
+    async def run(self, publish_as: str | None = None) -> Stat:
         """If the source is a directory, this returns without leaving anything."""
         try:
             self.partial = Partial(self._path, private=self._job.host.traits.links)
-            keep = False
+            keep = True  # until it is known to be nobody else's
             try:
-                return await self._download()
+                await self.partial.avoid_live_writers()
+                keep = False
+                return await self._download(publish_as or self._path)
             except BaseException as ending:
-                keep = may_go_on_later(ending) and bool(self._journal and self._journal.load())
+                keep |= may_go_on_later(ending) and bool(self._journal and self._journal.load())
                 raise
             finally:
                 if self._journal:
@@ -70,7 +74,7 @@ class FileDownload:
         except OSError as error:
             raise local_error(error, self._path) from None
 
-    async def _download(self) -> Stat:
+    async def _download(self, path: str) -> Stat:
         if self.partial.inherited:
             self._journal = Journal.open(self.partial.journal_path)
         resuming = self.partial.inherited
@@ -78,6 +82,8 @@ class FileDownload:
             began = time.monotonic()
             try:
                 stat = await self.fetch(resuming)
+                if stat.kind == "file":
+                    await self._publish(stat, path)
                 break
             except StartOver as later:
                 await asyncio.sleep(later.delay)
@@ -85,9 +91,7 @@ class FileDownload:
                 await self._prepare_another_try(error, began)
             resuming = False
             self._discard()
-        if stat.kind == "file":
-            await self._publish(stat)
-        elif stat.kind != "directory":
+        if stat.kind not in ("file", "directory"):
             raise TransferError(Kind.INVALID, "it is not a regular file")
         return stat._replace(size=self.spans.size)
 
@@ -109,7 +113,7 @@ class FileDownload:
     def _discard(self) -> None:
         if self._journal:
             self._journal.clear()
-        self.partial.resize(0)
+        self.partial.start_again()
 
     def empty(self) -> None:
         """Before another writes to the partial file: no journal may vouch for what it held."""
@@ -150,6 +154,7 @@ class FileDownload:
         streams = self._job.host.streams
         first = self._writer(0, self._job.host.first_piece if self.ranged else UNBOUNDED)
         first.wants_digests = self._wants_digests
+        first.listed, first.pinned = self._listed_size is not None, bool(self.pinned)
         async with Tasks() as tasks:
 
             def on_stat(stat: Stat) -> None:
@@ -178,12 +183,11 @@ class FileDownload:
             self._job.expect(stat.size)
             if self._listed_size is None:
                 self._job.host.streams.learn_size(stat.size)
-        if digest := self.pinned or (stat.digests[0] if stat.digests else None):
-            whose = "the pinned checksum" if self.pinned else "the server's"
-            self._verifier = Verifier(digest, whose, self.partial.fd)
-            if digest[0] in EMPTY_SUMS and self._job.host.traits.sees_bytes:
-                self.spans.algorithm = digest[0]
-        pieces.joinable = stat.ranges and bool(digest or (stat.version and not self.is_young(stat)))
+        if self.pinned or stat.digests:
+            self._verifier = Verifier(self.partial.fd, stat.size or 0, self.pinned, stat.digests)
+            if self._verifier.algorithms[0] in EMPTY_SUMS and self._job.host.traits.sees_bytes:
+                self.spans.algorithm = self._verifier.algorithms[0]
+        pieces.joinable = stat.ranges and bool(self._verifier or (stat.version and not self.is_young(stat)))
 
     def is_young(self, stat: Stat) -> bool:
         """A file whose time lies in the future proves itself by staying the same while we wait."""
@@ -196,11 +200,19 @@ class FileDownload:
             self._waited_for = stat  # the record was made of a file that had settled
             if record.source == self._source_key(stat) and os.fstat(self.partial.fd).st_size == stat.size:
                 self._learn(stat, pieces)
-                if pieces.joinable and record.algorithm == self.spans.algorithm:
+                fits = pieces.joinable and record.algorithm == self.spans.algorithm
+                if fits and await self._is_the_sources(stat, record.spans):
                     self.spans.restore(record.spans)
                     return stat
         self._waited_for = None
         raise StartOver
+
+    async def _is_the_sources(self, stat: Stat, spans: list[Span]) -> bool:
+        """A digest will tell in the end, and a local file's version has its change time."""
+        job = self._job
+        if self._verifier or job.url.origin is LOCAL:
+            return True
+        return await blocks_match(job, job.url, stat, self.partial.fd, spans)
 
     def _source_key(self, stat: Stat) -> str:
         return source_key(self._job.url.identity, stat)
@@ -223,9 +235,9 @@ class FileDownload:
             self._job.showing(self.spans, self._path),
         ):
             self._drop_orphaned_journal()
-            self.partial.resize(stat.size)
+            self.partial.extend(stat.size)
             async with Tasks() as tasks:
-                if self._verifier and not self.spans.algorithm:
+                if self._verifier:
                     tasks.start_helper(self._verifier.follow(self.spans))
                 if pieces.joinable:
                     await self._move_with_checkpoints(stat, pieces)
@@ -271,8 +283,8 @@ class FileDownload:
     async def _verify(self, stat: Stat, look_again: bool) -> None:
         self.verified = () if stat.size is None else ("size",)
         if self._verifier:
-            await self._verifier.check(self.spans.size, self.spans.whole_sum())
-            self.verified += (self._verifier.algorithm,)
+            await self._verifier.check(self.spans.size, self.spans.whole_sums())
+            self.verified += self._verifier.algorithms
         elif stat.version and (not look_again or await self._is_unchanged(stat)) and not self.is_young(stat):
             self.verified += ("version",)
 
@@ -288,9 +300,9 @@ class FileDownload:
             raise changed()
         return True
 
-    async def _publish(self, stat: Stat) -> None:
+    async def _publish(self, stat: Stat, path: str) -> None:
         if self._flush:
-            await in_thread(self.partial.publish, stat, True)
+            await in_thread(self.partial.publish, stat, True, path)
             self._job.coordinator.unflushed.add(os.path.dirname(self._path))
         else:
-            self.partial.publish(stat, False)
+            self.partial.publish(stat, False, path)

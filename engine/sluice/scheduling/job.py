@@ -46,6 +46,14 @@ class Job:
         job.order = self.order
         return job
 
+    def without_retries(self) -> "Job":
+        """For work that is not worth a wait."""
+        return _Once(self.coordinator, self.url, self.result)
+
+    def retrying_only_outages(self) -> "Job":
+        """For a question that the work can do without, and that a server may answer with any error."""
+        return _Question(self.coordinator, self.url, self.result)
+
     async def call(self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """Call a method of `Transport` until it works or has failed for good."""
         while True:
@@ -125,6 +133,22 @@ class Job:
         self.progressed()
         self.expect(size)
         self.coordinator.tally.file_done(url, path, size)
+
+
+class _Once(Job):
+    __slots__ = ()
+
+    async def recover(self, error: TransferError, began: float) -> None:
+        raise error
+
+
+class _Question(Job):
+    __slots__ = ()
+
+    async def recover(self, error: TransferError, began: float) -> None:
+        if error.kind is Kind.TRANSFER and not isinstance(error, HostFault):
+            raise error
+        await super().recover(error, began)
 
 
 class _Try(Job):

@@ -57,12 +57,12 @@ class Spans:
         moving = [self._span_of(piece) for piece in self.running if piece.position > piece.start]
         return sorted(self.done + moving) if moving else self.done.copy()
 
-    def whole_sum(self) -> str | None:
-        """The sum of a complete file in hex, if every piece carried one."""
+    def whole_sums(self) -> dict[str, int]:
+        """The sum of a complete file, by its algorithm, if every piece carried one."""
         if not self.algorithm:
-            return None
+            return {}
         value = self.done[0].sum if self.done else EMPTY_SUMS[self.algorithm]
-        return None if value is None else f"{value:08x}"
+        return {} if value is None else {self.algorithm: value}
 
     def _taken(self) -> list[Span | Piece]:
         return [*self.done, *self.running]

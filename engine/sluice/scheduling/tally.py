@@ -12,6 +12,7 @@ _RATE_SECONDS = 0.1
 class Tally:
     def __init__(self, listener: Listener | None) -> None:
         self.files_total = self.bytes_total = self.files_done = self.bytes_done = 0
+        self.bytes_staged = 0  # of files that have arrived, and wait for their final names
         self.active: dict[Spans, str] = {}  # large files under way, with their local paths
         self.seconds_left = 0.0
         self._listener = listener
@@ -64,5 +65,5 @@ class Tally:
 
     def _progress(self, at_least: int = 0) -> Progress:
         active = tuple(FileProgress(path, spans.moved, spans.size) for spans, path in self.active.items())
-        done = max(self.bytes_done + sum(file.done for file in active), at_least)
+        done = max(self.bytes_done + self.bytes_staged + sum(file.done for file in active), at_least)
         return Progress(done, max(self.bytes_total, done), self.files_done, self.files_total, active)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Iterator
 
 from sluice.errors import Kind, TransferError, local_error
 from sluice.metadata import Stat, local_stat
@@ -14,12 +13,14 @@ from sluice.scheduling.host import HostFault
 from sluice.scheduling.job import Job
 from sluice.scheduling.leftovers import Leftovers
 from sluice.scheduling.pieces import Pieces
+from sluice.scheduling.sampling import blocks_match
 from sluice.scheduling.spans import Spans
 from sluice.scheduling.streams import LARGEST_LIGHT, Lease
+from sluice.scheduling.temporary import Temporary, are_alike, look, must_exist
 from sluice.scheduling.verification import Verifier
 from sluice.storage.checksums import EMPTY_SUMS
-from sluice.storage.journal import Journal, source_key, sweep_journals, upload_journal_path
-from sluice.storage.partial import TEMPORARY_NAME
+from sluice.storage.journal import Journal, Record, Span, source_key, sweep_journals, upload_journal_path
+from sluice.storage.partial import TEMPORARY_NAME, permission_bits
 from sluice.storage.pieces import OpenFile, Reader
 from sluice.tasks import Tasks, to_the_end
 from sluice.transports.contract import Finish, Transport
@@ -32,8 +33,11 @@ _TOO_LARGE_TO_READ_TWICE = 1024**3
 
 
 class FileUpload:
-    def __init__(self, job: Job, path: str, leftovers: Leftovers, resumable: bool) -> None:
+    def __init__(self, job: Job, path: str, leftovers: Leftovers, resumable: bool, stage: bool) -> None:
+        """With `stage`, a file that has a temporary name keeps it, for the caller to publish."""
         self.verified: tuple[str, ...] = ()
+        self.staged: Temporary | None = None
+        self._stages = stage
         self._job = job
         self._path = path
         self._leftovers = leftovers
@@ -54,7 +58,7 @@ class FileUpload:
             finally:
                 os.close(self._file.fd)
                 if self._journal:
-                    self._journal.close(keep)
+                    self._journal.close(keep or bool(self.staged and self.staged.journal))
                 if self._temporary and not keep:
                     await to_the_end(self._remove_temporary())
         except OSError as error:
@@ -98,7 +102,8 @@ class FileUpload:
         """False if it must be done again in a plainer way: in one piece, or straight to the final name."""
         job, host = self._job, self._job.host
         in_pieces = host.takes_pieces and self._size > host.first_piece
-        target = self._leftovers.temporary_for(job) if await self._leftovers.may_rename(job) else None
+        renames = await self._leftovers.may_rename(job, job.url.parent)
+        target = self._leftovers.temporary_for(job, job.url.parent, job.url.name) if renames else None
         self._temporary = target
         recognizable = False  # the file could not be taken for the one that it replaces
         if target and in_pieces:
@@ -107,9 +112,9 @@ class FileUpload:
                 async with Tasks() as tasks:
                     for _ in range(early):
                         tasks.start_helper(_open_a_stream(job))
-                    replaced = tasks.start(self._look(job.url))
+                    replaced = tasks.start(look(job, job.url))
                     reader, stored = await self._send_in_pieces(target)
-                recognizable = not _are_alike(replaced.result(), stored)
+                recognizable = not are_alike(replaced.result(), stored)
             except TransferError as error:
                 if error.kind is not Kind.UNSUPPORTED:
                     raise
@@ -117,31 +122,22 @@ class FileUpload:
                 return False
         else:
             reader, stored = await self._send_whole(target or job.url)
-        await self._verify(reader, stored)
-        return not self._temporary or await self._rename(self._temporary, stored if recognizable else None)
-
-    async def _rename(self, temporary: Url, mark: Stat | None) -> bool:
-        """If an answer is lost, the next try finds nothing to rename. `mark` then shows that it worked."""
-        job = self._job
-        try:
-            with _temporary_must_exist():
-                await job.call(Transport.rename, temporary, job.url)
-        except TransferError as error:
-            if error.kind is Kind.UNSUPPORTED and not job.host.traits.puts_pieces:
-                job.host.renames = False
+        await self._verify(reader, self._temporary or job.url, stored)
+        if self._temporary:
+            temporary = Temporary(self._temporary, stored if recognizable else None)
+            if self._stages:
+                self._stage(temporary)
+            elif not await temporary.publish(job):
                 return False
-            if not (error.kind is Kind.CHANGED and mark and _are_alike(await self._look(job.url), mark)):
-                raise
-        self._temporary = None
+            self._temporary = None
         return True
 
-    async def _look(self, url: Url) -> Stat | None:
-        try:
-            return await self._job.call(Transport.stat, url, False)
-        except TransferError as error:
-            if error.passing:
-                raise
-            return None
+    def _stage(self, temporary: Temporary) -> None:
+        """A later run takes it for an upload that has every piece, if it can open it to write."""
+        journal = self._journal if (self._stat.mode or 0) & 0o600 == 0o600 else None
+        if journal:
+            journal.save(Record(self._source_key(), temporary.url.name, None, [Span(0, self._size)]))
+        self.staged = temporary._replace(journal=journal.path if journal else None)
 
     async def _send_whole(self, target: Url) -> tuple[Reader, Stat | None]:
         job, streams = self._job, self._job.host.streams
@@ -182,7 +178,7 @@ class FileUpload:
         await self._job.call(Transport.check_room, target.parent, self._size - spans.moved)
         journal = self._journal
         checkpoints = Checkpoints(journal, self._source_key(), target.name, spans, flush) if journal else None
-        with job.showing(spans, self._path), _temporary_must_exist():
+        with job.showing(spans, self._path), must_exist():
             await Pieces(job, spans, self._reader, put).move_the_rest(checkpoints)
             last = self._reader(0, 0)
             return last, await job.call(Transport.put, last, target, False, Finish.SEAL)
@@ -199,8 +195,11 @@ class FileUpload:
         if not TEMPORARY_NAME.fullmatch(record.partial):
             return None
         earlier = job.url.parent.child(record.partial)
-        stat = await self._look(earlier)
+        stat = await look(job, earlier)
         if not stat or not record.spans[-1].end <= (stat.size or 0) <= self._size:
+            return None
+        # A write through mmap may change no time of the source's.
+        if not await blocks_match(job, earlier, stat, self._file.fd, record.spans):
             return None
         spans.restore(record.spans)
         return self._leftovers.adopt(earlier)
@@ -211,19 +210,29 @@ class FileUpload:
     def _reader(self, start: int, end: int) -> Reader:
         return Reader(self._file, start, end, self._stat)
 
-    async def _verify(self, reader: Reader, stored: Stat | None) -> None:
+    async def _verify(self, reader: Reader, url: Url, stored: Stat | None) -> None:
         reader.check_unchanged()
         self.verified = ("version",)
-        if stored and stored.size is not None:
+        if not stored:
+            return
+        if stored.doubt and not await self._shows_our_bytes(url, stored):
+            raise TransferError(Kind.TRANSFER, stored.doubt)
+        if stored.size is not None:
             if stored.size != self._size:
                 message = f"the server has {stored.size:,} bytes of the {self._size:,} that were sent"
                 raise TransferError(Kind.CORRUPT, message, passing=True)
             self.verified = ("size", "version")
-        if stored and stored.digests:
-            verifier = Verifier(stored.digests[0], "the server's", self._file.fd)
-            summed = reader.sums.get(verifier.algorithm)
-            await verifier.check(self._size, None if summed is None else f"{summed:08x}")
-            self.verified += (verifier.algorithm,)
+        if stored.digests:
+            verifier = Verifier(self._file.fd, self._size, None, stored.digests)
+            await verifier.check(self._size, reader.sums)
+            self.verified += verifier.algorithms
+        if stored.mode not in (None, permission_bits(self._stat)):
+            self._job.result.note("the server did not give every file the mode of its source")
+
+    async def _shows_our_bytes(self, url: Url, stored: Stat) -> bool:
+        """The size alone could be that of an older file."""
+        whole = [Span(0, self._size)]
+        return stored.size == self._size and await blocks_match(self._job, url, stored, self._file.fd, whole)
 
     async def _remove_temporary(self) -> None:
         """One short try: what it misses, a later upload to the same directory sweeps away."""
@@ -248,23 +257,7 @@ class FileUpload:
             await self._remove(temporary)
 
 
-def _are_alike(one: Stat | None, other: Stat | None) -> bool:
-    return bool(one and other and one.same_as(other))
-
-
 async def _open_a_stream(job: Job) -> None:
     """The handshakes need not wait until the file has been created."""
     with contextlib.suppress(TransferError):
         await job.host.get_ready(await job.host.streams.bulk(job.order))
-
-
-@contextlib.contextmanager
-def _temporary_must_exist() -> Iterator[None]:
-    try:
-        yield
-    except TransferError as error:
-        if error.kind is not Kind.NOT_FOUND:
-            raise
-        raise TransferError(
-            Kind.CHANGED, "our temporary file vanished from the server", passing=True
-        ) from None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sluice.errors import Kind, TransferError
 
@@ -15,6 +15,7 @@ Data = bytes | memoryview
 
 _ADLER_BASE = 65521
 _CRC32C_POLYNOMIAL = 0x82F63B78
+_LARGEST_FOR_A_SECOND_MD5 = 64 * 1024 * 1024
 _READ_SIZE = 1024 * 1024
 
 
@@ -31,6 +32,17 @@ def parse_checksum(text: str) -> Digest:
     if not re.fullmatch(f"[0-9a-f]{{{digits}}}", value):
         raise TransferError(Kind.INVALID, f"the checksum {text!r} should have {digits} hexadecimal digits")
     return name, value
+
+
+def worth_checking(pinned: Digest | None, offered: Sequence[Digest], size: int) -> list[Digest]:
+    """The pin, or else the server's first digest. A sum of 32 bits is backed by the server's best hash."""
+    chosen = [pinned] if pinned else list(offered[:1])
+    hashes = [digest for digest in offered if digest[0] not in EMPTY_SUMS]
+    if not (chosen and hashes and chosen[0][0] in EMPTY_SUMS):
+        return chosen
+    # Google's stores always give these two, and MD5 is slower than their links.
+    too_slow = (chosen[0][0], hashes[0][0]) == ("crc32c", "md5") and size > _LARGEST_FOR_A_SECOND_MD5
+    return chosen if too_slow else [*chosen, hashes[0]]
 
 
 def summer(algorithm: str) -> Callable[[Data, int], int]:

@@ -73,7 +73,7 @@ class Journal:
     """Held locked while open. A record is one line with a checksum, so that a torn one reads as none."""
 
     def __init__(self, path: str, fd: int) -> None:
-        self._path = path
+        self.path = path
         self._fd = fd
 
     @classmethod
@@ -86,7 +86,7 @@ class Journal:
             opened = open_locked(path, 0o600)
         except OSError:
             return None
-        return cls(path, opened[0]) if opened else None
+        return cls(path, opened.fd) if opened else None
 
     def load(self) -> Record | None:
         fields = read_checked_line(os.pread(self._fd, _MAX_BYTES, 0))
@@ -111,5 +111,5 @@ class Journal:
     def close(self, keep: bool) -> None:
         if not keep:
             with contextlib.suppress(OSError):
-                os.unlink(self._path)
+                os.unlink(self.path)
         os.close(self._fd)

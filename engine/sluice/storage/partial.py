@@ -1,18 +1,27 @@
 """A file under a temporary name, until it is whole and checked."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
 import re
 import stat as modes
+import time
 import zlib
+from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat
+from sluice.metadata import Stat, settling_time
 from sluice.storage.pieces import OpenFile
 
 TEMPORARY_NAME = re.compile(r"\.sluice-([0-9a-f]{16})(-[0-9a-f]{12})?\.(part|journal)")
 _OPEN = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+class Locked(NamedTuple):
+    fd: int
+    status: os.stat_result
+    created: bool
 
 
 def name_key(name: str) -> str:
@@ -25,11 +34,13 @@ def unique_name(name: str) -> str:
     return f".sluice-{name_key(name)}-{os.urandom(6).hex()}.part"
 
 
-def open_locked(path: str, mode: int) -> tuple[int, os.stat_result] | None:
+def open_locked(path: str, mode: int, only_new: bool = False) -> Locked | None:
     """Open or create a file of our own. None if another process holds it, or it is not ours to use."""
     try:
         fd, created = os.open(path, _OPEN | os.O_CREAT | os.O_EXCL, mode), True
     except FileExistsError:
+        if only_new:
+            return None
         try:
             fd, created = os.open(path, _OPEN), False
         except OSError:
@@ -39,12 +50,12 @@ def open_locked(path: str, mode: int) -> tuple[int, os.stat_result] | None:
         status = os.fstat(fd)
         # Its last holder may have given it the final name between our open and our lock.
         if os.path.samestat(status, os.lstat(path)) and (created or _is_ours(status)):
-            return fd, status
+            return Locked(fd, status, created)
     except (BlockingIOError, FileNotFoundError):
         pass
     except OSError:  # a file system without locks
         if created:
-            return fd, os.fstat(fd)
+            return Locked(fd, os.fstat(fd), created)
     os.close(fd)
     return None
 
@@ -54,36 +65,69 @@ def _is_ours(status: os.stat_result) -> bool:
 
 
 class Partial:
-    """The name follows from the final one, so a later run finds what a killed one left, and reuses it.
+    """The name follows from the final one, so a later run finds what a killed one left.
 
-    A second writer to the same destination finds it locked and takes the next of a series of names, so
-    what killed second writers leave is reused too.
+    A second writer to the same destination takes the next of a series of names. The lock only saves work: on
+    a cluster's file system it may not exclude another machine. So a partial file is never emptied, only
+    replaced, and a writer publishes no file but the one that it holds open.
     """
 
     def __init__(self, final: str, private: bool) -> None:
         """`private` keeps others out until the source's own mode is known."""
         self.final = final
-        directory, name = os.path.split(final)
-        mode = 0o600 if private else 0o666
+        self._mode = 0o600 if private else 0o666
         with contextlib.suppress(FileNotFoundError):
-            mode = self._mode_to_keep(mode)
+            self._mode = self._mode_to_keep(self._mode)
+        self._open(0, only_new=False)
+
+    def _open(self, rivals: int, only_new: bool) -> None:
+        directory, name = os.path.split(self.final)
         stem = f"{directory}/.sluice-{name_key(name)}"
-        path = stem + ".part"
-        try:
-            opened = open_locked(path, mode)
-        except FileNotFoundError:
-            os.makedirs(directory, exist_ok=True)
-            opened = open_locked(path, mode)
-        self.journal_path = stem + ".journal" if opened else None
-        rivals = 0
-        while not opened:
+        while True:
+            path = f"{stem}-{rivals:012x}.part" if rivals else f"{stem}.part"
+            try:
+                opened = open_locked(path, self._mode, only_new)
+            except FileNotFoundError:
+                os.makedirs(directory, exist_ok=True)
+                opened = open_locked(path, self._mode, only_new)
+            if opened:
+                break
             rivals += 1
-            path = f"{stem}-{rivals:012x}.part"
-            opened = open_locked(path, mode)
-        self.fd, status = opened
-        self.inherited = status.st_size > 0  # an earlier run wrote to it
-        self.file = OpenFile(path, final, os.getpid(), self.fd, status.st_ino)
-        self._published = False
+        self.fd, self._status, self._rivals = opened.fd, opened.status, rivals
+        self.inherited = not opened.created  # another run made it
+        self.journal_path = None if rivals else f"{stem}.journal"
+        self.file = OpenFile(path, self.final, os.getpid(), self.fd, opened.status.st_ino)
+
+    def _leave_for(self, rivals: int, only_new: bool) -> None:
+        fd = self.fd
+        self._open(rivals, only_new)
+        os.close(fd)
+
+    async def avoid_live_writers(self) -> None:
+        """An inherited file that still changes has a writer whom its lock does not show."""
+        while self.inherited:
+            await asyncio.sleep(settling_time(time.time() - self._status.st_ctime))
+            now = os.fstat(self.fd)
+            if not (now.st_ctime_ns == self._status.st_ctime_ns and self._has_its_name()):
+                self._leave_for(self._rivals + 1, only_new=False)
+            elif now.st_size:
+                return
+            else:
+                self.start_again()
+
+    def _has_its_name(self) -> bool:
+        try:
+            return os.path.samestat(os.lstat(self.file.path), self._status)
+        except FileNotFoundError:
+            return False
+
+    def start_again(self) -> None:
+        """Go on with an empty file. `fd` and `file` may change."""
+        if self._has_its_name():
+            if not (self.inherited or os.fstat(self.fd).st_size):
+                return
+            os.unlink(self.file.path)
+        self._leave_for(0, only_new=True)
 
     def _mode_to_keep(self, default: int) -> int:
         """Replacing a private file must not open it to others."""
@@ -95,24 +139,25 @@ class Partial:
         what = "a directory" if modes.S_ISDIR(existing) else "not a regular file"
         raise TransferError(Kind.INVALID, f"the source is a file, but {self.final} is {what}")
 
-    def resize(self, size: int) -> None:
+    def extend(self, size: int) -> None:
         os.ftruncate(self.fd, size)
 
     def flush(self) -> None:
         os.fsync(self.fd)
 
-    def publish(self, stat: Stat, flush: bool) -> None:
+    def publish(self, stat: Stat, flush: bool, path: str) -> None:
         if flush:
             self.flush()
         else:
             os.close(os.dup(self.fd))  # NFS reports a failed write at close, which would drop our lock
         set_attributes(self.fd, stat)  # last, since a later run could not reuse a read-only file
-        os.rename(self.file.path, self.final)
-        self._published = True
+        if not self._has_its_name():
+            raise TransferError(Kind.CHANGED, "another writer removed our temporary file", passing=True)
+        os.rename(self.file.path, path)
 
     def close(self, keep: bool) -> None:
-        if not (keep or self._published):
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            if not keep and self._has_its_name():
                 os.unlink(self.file.path)
         with contextlib.suppress(OSError):
             os.close(self.fd)
@@ -125,12 +170,11 @@ def permission_bits(stat: Stat) -> int:
 
 def set_attributes(target: int | str, stat: Stat) -> None:
     """Some file systems have no modes, and a directory may be another user's: neither is a failure."""
-    if stat.mode is None:
-        return
     with contextlib.suppress(PermissionError):
-        os.chmod(target, permission_bits(stat))
+        if stat.mode is not None:
+            os.chmod(target, permission_bits(stat))
         if stat.mtime_ns is not None:
-            os.utime(target, ns=(stat.mtime_ns, stat.mtime_ns))
+            os.utime(target, ns=(time.time_ns(), stat.mtime_ns))
 
 
 def flush_directory(path: str) -> None:

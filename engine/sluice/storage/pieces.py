@@ -68,7 +68,10 @@ class Piece:
         if self.file.pid == os.getpid():
             return
         with self.on_disk:
-            self.fd = os.open(self.file.path, self._FLAGS | os.O_NONBLOCK)
+            try:
+                self.fd = os.open(self.file.path, self._FLAGS | os.O_NONBLOCK)
+            except FileNotFoundError:
+                raise changed(self.file.label) from None
         if os.fstat(self.fd).st_ino != self.file.inode:
             self.close()
             raise changed(self.file.label)
@@ -94,6 +97,8 @@ class Writer(Piece):
         super().__init__(file, start, end, algorithms)
         self.expected = expected  # None for the piece that first meets the file
         self.wants_digests = True
+        self.listed = False  # a listing has shown the source to be a file
+        self.pinned = False  # a checksum will show whether the file is whole
         self._older = self._behind = start
 
     def begin(self, stat: Stat) -> None:
@@ -136,6 +141,26 @@ class Writer(Piece):
             with self.on_disk:
                 self._disk.write_behind(self.fd, self._older, self._behind, self.position)
             self._older, self._behind = self._behind, self.position
+
+
+class Sample(Writer):
+    """Takes a block of a file that has been seen before, and keeps only its sum."""
+
+    ALGORITHM = "crc32c"
+
+    def __init__(self, start: int, end: int, expected: Stat) -> None:
+        super().__init__(OpenFile("", "", 0, -1, 0), start, end, expected, [self.ALGORITHM])
+
+    def open(self, disk: Disk) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def write(self, *chunks: Data) -> None:
+        data = b"".join(chunks)[: self.remaining]
+        self._add_to_sums(data)
+        self.position += len(data)
 
 
 class Reader(Piece):

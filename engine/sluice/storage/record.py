@@ -1,4 +1,4 @@
-"""What a job's downloads brought, so that its uploads can leave out what the server still has.
+"""What a job's downloads brought, so that its uploads can build on what the server still has.
 
 docs/rsync.md gives the format. The record only ever saves work, so one that is lost or damaged is no failure.
 """
@@ -6,14 +6,12 @@ docs/rsync.md gives the format. The record only ever saves work, so one that is 
 import contextlib
 import json
 import os
-import time
 from typing import NamedTuple
 
-from sluice.metadata import Stat, local_stat
+from sluice.metadata import Stat
 from sluice.urls import Origin, Url
 
 _VERSION = 1
-_NO_PROOF = 0
 
 
 class Brought(NamedTuple):
@@ -27,38 +25,27 @@ class Brought(NamedTuple):
     size: int
     mtime: int  # the far copy's, in seconds
 
-    def is_still(self, near: os.stat_result) -> bool:
-        """No program can set a change time, so this proves that the local file is as it came."""
+    def looks_untouched(self, near: os.stat_result) -> bool:
+        """A hint and no proof: on tmpfs, a write through mmap changes no time."""
         return (near.st_ino, near.st_ctime_ns, near.st_size) == (self.inode, self.ctime_ns, self.size)
-
-    def is_still_at(self, url: Url, far: Stat) -> bool:
-        here = (_server(url.origin), url.parent.path, url.name, far.size, (far.mtime_ns or 0) // 10**9)
-        return here == (self.server, self.directory, self.name, self.size, self.mtime)
 
 
 class Recorder:
     def __init__(self, path: str) -> None:
         self._path = path
         self._files: dict[tuple[Origin, str, str], dict[str, tuple[int, int, int, int]]] = {}
-        self._newest: os.stat_result | None = None
 
     def add(self, source: Url, far: Stat, path: str) -> None:
         """`far` is what the source said of itself before it was read."""
         with contextlib.suppress(OSError):
             near = os.lstat(path)
-            if not self._newest or near.st_ctime_ns > self._newest.st_ctime_ns:
-                self._newest = near
-            mtime = (far.mtime_ns or 0) // 10**9
-            proven = not far.settles_in and (near.st_size, near.st_mtime_ns // 10**9) == (far.size, mtime)
             key = source.origin, source.path.rpartition("/")[0] or "/", path.rpartition("/")[0] or "/"
-            facts = near.st_ino, near.st_ctime_ns if proven else _NO_PROOF, near.st_size, mtime
+            facts = near.st_ino, near.st_ctime_ns, near.st_size, (far.mtime_ns or 0) // 10**9
             self._files.setdefault(key, {})[source.name] = facts
 
     def save(self) -> None:
-        """Blocks until the clock has moved on, so that any later change shows in a change time."""
-        if not self._newest:
+        if not self._files:
             return
-        time.sleep(local_stat(self._newest).settles_in)
         with contextlib.suppress(OSError), open(self._path, "a", opener=_open_private) as file:
             for (origin, far, near), files in self._files.items():
                 status = os.stat(near)

@@ -47,8 +47,11 @@ class Transport:
         """Follow links. A server may take long over `digests`."""
         raise unsupported("look at a file")
 
-    async def list(self, url: Url) -> Listing:
-        """Every entry of one directory, links not followed, or an error: never a short list."""
+    async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
+        """Every entry of one directory, links not followed, or an error: never a short list.
+
+        Without `need_dot_files`, a server that hides the names which start with a dot will do.
+        """
         raise unsupported("list a directory")
 
     async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
@@ -62,7 +65,8 @@ class Transport:
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
         """Store the reader's span at its offset. Only `create` may make the file, and it starts it empty.
 
-        A seal returns what the server now says of the file, or None if we may not know.
+        A seal returns what the server now says of the file, or None if we may not know. Where its acceptance
+        is no proof that it stored the file, the result has a `doubt`.
         """
         raise unsupported("write")
 
@@ -80,6 +84,10 @@ class Transport:
     async def remove(self, url: Url) -> None:
         raise unsupported("remove a file")
 
+    async def remove_tree(self, url: Url) -> None:
+        """A directory and all that it holds, links not followed."""
+        raise unsupported("remove a directory")
+
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         """With its parents. A directory, or a link to one, may be there already: then return False."""
         raise unsupported("make a directory")
@@ -88,7 +96,7 @@ class Transport:
         raise unsupported("make a symbolic link")
 
     async def set_attributes(self, url: Url, stat: Stat) -> None:
-        """Give a directory the mode and time of `stat`, if it is ours to change."""
+        """Give a directory the time of `stat`, and its mode if it has one. It may not be ours to change."""
 
     async def close(self) -> None:
         """Drop the connection. Only a login that is under way may be waited for, and briefly."""

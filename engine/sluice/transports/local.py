@@ -12,7 +12,7 @@ from sluice.errors import local_error
 from sluice.metadata import Stat, local_stat
 from sluice.network.link import Link
 from sluice.storage import libc
-from sluice.storage.partial import set_attributes, unique_name
+from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
 from sluice.storage.pieces import Writer, changed
 from sluice.tasks import in_thread
 from sluice.transports import MIB
@@ -34,7 +34,7 @@ class LocalTransport(Transport):
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         return local_stat(self._call(os.stat, url.file_path))
 
-    async def list(self, url: Url) -> Listing:
+    async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
         return await in_thread(self._call, self._list, url.file_path)
 
     async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
@@ -56,6 +56,12 @@ class LocalTransport(Transport):
         finally:
             os.close(source)
 
+    async def rename(self, temporary: Url, url: Url) -> None:
+        self._call(lambda path: os.rename(temporary.file_path, path), url.file_path)
+
+    async def remove(self, url: Url) -> None:
+        self._call(os.unlink, url.file_path)
+
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         return self._call(lambda path: _make_directory(path, mode), url.file_path)
 
@@ -76,7 +82,12 @@ class LocalTransport(Transport):
         listing = []
         with os.scandir(path) as entries:
             for entry in entries:
-                stat = local_stat(entry.stat(follow_symlinks=False))
+                try:
+                    stat = local_stat(entry.stat(follow_symlinks=False))
+                except FileNotFoundError:
+                    if not TEMPORARY_NAME.fullmatch(entry.name):
+                        raise
+                    continue  # it has been published meanwhile
                 if stat.kind == "link":
                     stat = stat._replace(target=os.readlink(entry.path))
                 listing.append((entry.name, stat))

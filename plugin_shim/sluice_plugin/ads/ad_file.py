@@ -31,8 +31,12 @@ class AdFile:
     def number(self, name: str) -> float | None:
         return self._typed(name, (int, float), "a number")
 
-    def flag(self, name: str) -> bool:
-        return bool(self._typed(name, (bool, int), "True or False, without quotes"))
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self._typed(name, (bool, int), "True or False, without quotes")
+        return default if value is None else bool(value)
+
+    def names(self, prefix: str) -> list[str]:
+        return [os.fsdecode(name) for name in self._values if name.startswith(prefix.lower().encode())]
 
     def _typed(self, name: str, types: tuple[type[Value], ...], spelling: str) -> Value | None:
         try:

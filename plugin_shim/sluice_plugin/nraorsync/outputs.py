@@ -1,6 +1,7 @@
 """`+nrao_output_files`: outputs that HTCondor knows nothing about, sent along with one that it does."""
 
 import contextlib
+import glob
 import os
 from dataclasses import replace
 
@@ -21,6 +22,18 @@ def output_names(context: Context) -> list[str]:
     return list(dict.fromkeys(os.path.normpath(name) for name in names if name))
 
 
+def _is_pattern(name: str, context: Context) -> bool:
+    return glob.escape(name) != name and not context.sandbox.existing(name)
+
+
+def _expanded(name: str, context: Context) -> list[str]:
+    """As by a shell: a pattern that matches nothing stands for itself, and `*` skips a leading dot."""
+    if not _is_pattern(name, context):
+        return [name]
+    matches = sorted(glob.glob(name, root_dir=context.sandbox.directory))
+    return [match for match in matches if context.sandbox.path(match) not in context.withheld] or [name]
+
+
 def check_submit_file(context: Context) -> None:
     """Raise if the files in `nrao_output_files` could not all come back."""
     if not is_nraorsync(_destination(context)):
@@ -31,7 +44,7 @@ def check_submit_file(context: Context) -> None:
             f"write transfer_output_files = ./{STDOUT}, or have an admin install Sluice's job transform"
         )
     else:
-        fault = _clash(output_names(context), context)
+        fault = _clash([name for name in output_names(context) if not _is_pattern(name, context)], context)
     if fault:
         raise TransferError(Kind.INVALID, fault)
 
@@ -57,7 +70,8 @@ def add_outputs(items: list[Item], context: Context) -> list[Item]:
 
 
 def _with_outputs(item: Item, context: Context) -> Item:
-    sandbox, names = context.sandbox, output_names(context)
+    sandbox = context.sandbox
+    names = list(dict.fromkeys(name for word in output_names(context) for name in _expanded(word, context)))
     obstacles = {name: why for name in names if (why := _obstacle(name, context))}
     present = [name for name in names if name not in obstacles]
     notes = [f"{name} is in nrao_output_files, but {why}" for name, why in obstacles.items()]

@@ -12,6 +12,7 @@ from sluice.scheduling.job import Job
 from sluice.storage.partial import set_attributes
 from sluice.transports.contract import Transport
 from sluice.transports.rsync.contract import Run
+from sluice.transports.rsync.output import ITEMIZE, created_directories
 from sluice.urls import Url
 
 # Otherwise rsync would replace a link to a directory with a directory.
@@ -23,6 +24,7 @@ class Directories:
 
     def __init__(self, server: Server) -> None:
         self.made: set[Url] = set()
+        self.created: set[Url] = set()  # without SFTP, those that were not there
         self._server = server
         self._wanted: dict[Url, Stat] = {}
         self._making = asyncio.Lock()
@@ -51,8 +53,12 @@ class Directories:
     async def make_links(self, job: Job, links: Iterable[tuple[Url, Stat]]) -> None:
         await self._send_models(job, links, "--links")
 
-    async def set_attributes(self, job: Job, directories: Iterable[tuple[Url, Stat]]) -> None:
-        await self._send_models(job, directories, _LEAVE_WHAT_IS_THERE, "--perms", "--times")
+    async def set_attributes(self, job: Job, directories: list[tuple[Url, Stat]]) -> None:
+        options = (_LEAVE_WHAT_IS_THERE, "--times")
+        await self._send_models(job, [entry for entry in directories if entry[1].mode is None], *options)
+        await self._send_models(
+            job, [entry for entry in directories if entry[1].mode is not None], *options, "--perms"
+        )
 
     async def _send_models(self, job: Job, entries: Iterable[tuple[Url, Stat]], *options: str) -> None:
         by_root: dict[str, dict[str, Stat]] = {}
@@ -89,7 +95,8 @@ class Directories:
         try:
             with tempfile.TemporaryDirectory(prefix="sluice-") as model:
                 _build(model, stats)
-                await self._server.call(job, Run(root, options, [*stats], f"{model}/", push=True))
+                run = Run(root, (*options, *ITEMIZE), [*stats], f"{model}/", push=True)
+                self.created.update(map(root.child, created_directories(await self._server.call(job, run))))
         except OSError as error:
             raise local_error(error, error.filename or "") from None
 

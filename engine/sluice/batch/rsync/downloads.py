@@ -10,6 +10,7 @@ from sluice.batch.rsync.piles import Ends, Parcel, Way, place
 from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.pull import Pull
 from sluice.batch.rsync.server import Server
+from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.rsync.trees import DownloadTrees
 from sluice.batch.steps import Steps
 from sluice.errors import Kind, TransferError
@@ -25,8 +26,6 @@ _MOSTLY_FILES = 8  # among so many requests; a directory costs more to try than 
 
 
 class Downloads(Planner):
-    shipment = Pull
-
     def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, server: Server) -> None:
         super().__init__(coordinator, steps, files, server)
         options = coordinator.options
@@ -105,10 +104,13 @@ class Downloads(Planner):
                 return
         self.route(parcel, place(parcel, depth), way)
 
-    async def prepare(self, ends: Ends, job: Job) -> None:
-        if ends.near not in self._swept:
-            self._swept.add(ends.near)
-            sweep_stages(ends.near)
+    def shipment(self, ends: Ends, way: Way, parcels: list[Parcel]) -> Shipment:
+        return Pull(self.coordinator, self.server, ends, way, parcels, self.finish)
+
+    async def prepare(self, shipment: Shipment) -> None:
+        if (directory := shipment.ends.near) not in self._swept:
+            self._swept.add(directory)
+            sweep_stages(directory)
 
     def arrived(self, parcel: Parcel) -> None:
         if self._recorder:

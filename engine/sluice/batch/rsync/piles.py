@@ -12,6 +12,7 @@ from sluice.batch.errand import Errand
 from sluice.metadata import Stat
 from sluice.transports import MIB
 from sluice.transports.contract import SMALL_FILE
+from sluice.transports.rsync.contract import MOST_WATCHED
 from sluice.urls import Origin, Url
 
 _START_SECONDS, _START_ROUND_TRIPS = 0.06, 6  # of a run
@@ -20,15 +21,13 @@ _FILE_COST = 8 * 1024  # a file, apart from its bytes, weighs as much as this ma
 _LEAST_SHARE, _FULL_SHARE = 16 * MIB, 48 * MIB
 _START_COST = 200 * MIB  # for each second of round trip: what a run moves while another one connects
 _LOCAL_BYTE_COST = 0.25  # of a byte that is only summed or copied in place, against one that is sent
-_MOST_LARGE = 64  # an upload looks at each large file of its run before every step
 
 
 class Way(enum.IntEnum):
     LOOK = enum.auto()  # not known until the server has been asked
     FRESH = enum.auto()  # the other side lacks it
     DELTA = enum.auto()  # the other side has a different file, or a basis
-    COMPARE = enum.auto()  # it may have the same file: checksums decide
-    COPY = enum.auto()  # it is as it was downloaded, so the server can copy its own
+    COMPARE = enum.auto()  # it may have the same file, or the same basis: checksums decide
 
 
 _BYTE_COSTS = {Way.LOOK: 0.0, Way.FRESH: 1.0}
@@ -63,6 +62,7 @@ class Ends(NamedTuple):
     far: Url
     basis: Url | None = None
     alias: str | None = None  # the local name of a file that has another on the server; it goes alone
+    staged: bool = False  # the files of an upload wait for the rest of their tree
 
 
 def worth_a_run(files: int, round_trip: float) -> bool:
@@ -110,7 +110,7 @@ class Pile:
         self.parcels.append(parcel)
         self._weight += _FILE_COST + parcel.size * self._byte_cost
         self._large += parcel.is_large and self._byte_cost > 0
-        return self._weight >= self._enough or self._large >= _MOST_LARGE
+        return self._weight >= self._enough or self._large >= MOST_WATCHED
 
     def shares(self, runs: int, round_trip: float) -> list[list[Parcel]]:
         """Even shares for at most `runs`. Small files stay with their neighbours."""

@@ -25,8 +25,6 @@ _RUNS_A_PILE = 2
 class Planner:
     """Where there is SFTP, it takes whatever rsync would be slower for, or has failed to deliver."""
 
-    shipment: type[Shipment]
-
     def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, server: Server) -> None:
         self.coordinator = coordinator
         self.steps = steps
@@ -38,7 +36,13 @@ class Planner:
         self._to_stagger = set(Way) if coordinator.limiter.rate_to(server.origin.host) else set()
         self._listing = self._looking = 0  # steps that may yet add to the piles
 
+    async def survey(self, errand: Errand) -> None:
+        """Before any request, for one of each uploaded tree."""
+
     def request(self, errand: Errand) -> None:
+        raise NotImplementedError
+
+    def shipment(self, ends: Ends, way: Way, parcels: list[Parcel]) -> Shipment:
         raise NotImplementedError
 
     def add(self, parcel: Parcel, depth: int, is_new: bool) -> None:
@@ -49,7 +53,7 @@ class Planner:
         """Ask the server about a pile of `Way.LOOK`, and route each of its files."""
         raise NotImplementedError
 
-    async def prepare(self, ends: Ends, job: Job) -> None:
+    async def prepare(self, shipment: Shipment) -> None:
         """Before a run."""
 
     def arrived(self, parcel: Parcel) -> None:
@@ -128,7 +132,10 @@ class Planner:
             for share in pile.shares(
                 runs or min(self._tuner.bulk, self.server.most_runs), self._tuner.round_trip
             ):
-                self.step(share, functools.partial(self._ship, ends, way, share), urgent=True)
+                self.ship(ends, way, share)
+
+    def ship(self, ends: Ends, way: Way, parcels: list[Parcel]) -> None:
+        self.step(parcels, functools.partial(self._ship, ends, way, parcels), urgent=True)
 
     def step(
         self, parcels: list[Parcel], work: Callable[[], Awaitable[object]], urgent: bool = False
@@ -157,9 +164,9 @@ class Planner:
         parcels = [parcel for parcel in parcels if self.claim(parcel)]
         if not parcels:
             return
-        shipment = self.shipment(self.coordinator, self.server, ends, way, parcels, self.finish)
+        shipment = self.shipment(ends, way, parcels)
         try:
-            await self.prepare(ends, shipment.job)
+            await self.prepare(shipment)
             await shipment.deliver()
         except TransferError as error:
             if may_be_a_link(error) and any("/" in parcel.name for parcel in shipment.parcels):
@@ -175,14 +182,15 @@ class Planner:
         shares: dict[Ends, list[Parcel]] = {}
         for parcel in shipment.parcels:
             basis = shipment.ends.basis.child(parcel.name).parent.path if shipment.ends.basis else None
-            shares.setdefault(place(parcel, 0, basis), []).append(parcel)
+            ends = place(parcel, 0, basis)._replace(staged=shipment.ends.staged)
+            shares.setdefault(ends, []).append(parcel)
         for ends, share in shares.items():
-            self.step(share, functools.partial(self._ship, ends, shipment.way, share))
+            self.ship(ends, shipment.way, share)
 
     def claim(self, parcel: Parcel) -> bool:
         """Whether the file is still to be moved."""
         try:
-            self.files.claim(*_source_and_destination(parcel))
+            self.files.claim(parcel.errand, *_source_and_destination(parcel))
             if self.coordinator.options.dry_run:
                 self.finish(parcel, ())
         except TransferError as error:

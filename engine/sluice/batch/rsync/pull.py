@@ -105,7 +105,7 @@ class Pull(Shipment):
 
 async def _check(path: str, size: int, pinned: Digest) -> None:
     with open(path, "rb") as file:
-        await Verifier(pinned, "the pinned checksum", file.fileno()).check(size, None)
+        await Verifier(file.fileno(), size, pinned).check(size, {})
 
 
 def _flush(paths: list[str]) -> None:

@@ -11,9 +11,11 @@ from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.server import Server
 from sluice.batch.rsync.uploads import Uploads
 from sluice.batch.steps import Steps
+from sluice.batch.uploaded_tree import UploadedTree
 from sluice.errors import TransferError, unexpected
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
+from sluice.tasks import for_each
 from sluice.urls import Origin, Url
 
 Begin = Callable[[Errand], Awaitable[None]]
@@ -47,22 +49,35 @@ class RsyncRequests:
             return
         for errand in errands:
             errand.result.started = began
-            errand.pending -= 1
         if server.lacking:
             for errand in errands:
                 errand.note(f"{server.lacking} has no rsync, so whole files go by SFTP")
                 self._steps.add(errand, _far(errand), functools.partial(self._by_sftp, errand))
+                errand.pending -= 1
         else:
             kind = Uploads if errands[0].upload else Downloads
             self._planners.append(planner := kind(self._coordinator, self._steps, self._files, server))
             await planner.listing(functools.partial(self._hand_over, planner, errands))()
 
     async def _hand_over(self, planner: Planner, errands: list[Errand]) -> None:
+        """Each request stays pending until the planner has it."""
+        obstacles: dict[UploadedTree | None, TransferError] = {}
+
+        async def survey(errand: Errand) -> None:
+            try:
+                await planner.survey(errand)
+            except Exception as error:
+                obstacles[errand.tree] = error if isinstance(error, TransferError) else unexpected(error)
+
+        await for_each({errand.tree: errand for errand in errands if errand.tree}.values(), survey)
         for errand in errands:
             try:
+                if errand.tree in obstacles:
+                    raise obstacles[errand.tree].with_traceback(None)
                 planner.request(errand)
             except TransferError as error:
                 self._steps.fail(errand, error, _far(errand))
+            errand.pending -= 1
 
     async def finish(self) -> None:
         for planner in self._planners:

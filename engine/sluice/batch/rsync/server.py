@@ -30,7 +30,7 @@ class Server:
         self.sftp = offer.sftp
         self.lacking = "this machine" if not program else "" if offer.rsync else "the server"  # has no rsync
         self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), offer.restricted)
-        self.flushes = True  # until its rsync refuses the option
+        self.flushes = self.delays = True  # until its rsync refuses the option
         self._one_at_a_time = False  # rrsync, unless told otherwise, locks its directory
         self._running = 0
         self._turns = asyncio.Condition()
@@ -51,12 +51,14 @@ class Server:
         if self.tools.restricted:
             run = run._replace(far=plain(run.far), basis=run.basis and plain(run.basis))
         while True:
-            run = run._replace(flush=run.flush and self.flushes)
+            run = run._replace(flush=run.flush and self.flushes, delay=run.delay and self.delays)
             async with self._turn() as alone:
                 lease = await job.host.streams.bulk(job.order)
                 outcome = await job.attempt(lease, RsyncCalls.rsync, meter, self.tools, run)
             kind = outcome.error and outcome.error.kind
-            if kind is Kind.UNSUPPORTED and run.flush:
+            if kind is Kind.UNSUPPORTED and run.delay and "--delay-updates" in str(outcome.error):
+                self.delays = False
+            elif kind is Kind.UNSUPPORTED and run.flush:
                 self.flushes = False
             elif kind is Kind.BUSY and not alone:
                 self._one_at_a_time = True

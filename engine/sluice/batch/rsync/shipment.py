@@ -21,13 +21,6 @@ from sluice.transports.rsync.contract import Meter, Outcome, Run
 CHECKS = ("size", "version")
 _MOST_CHANGES = 3
 _MODES = ("--perms", "--times", "--chmod=ug-s,o-t")
-# Only COPY trusts a size and a time: those of the server's own input, which tell that it is as it was.
-_TESTS = {
-    Way.FRESH: "--ignore-times",
-    Way.DELTA: "--ignore-times",
-    Way.COMPARE: "--checksum",
-    Way.COPY: "--ignore-existing",
-}
 
 Finish = Callable[[Parcel, tuple[str, ...] | TransferError], None]  # the checks that held, or the failure
 
@@ -59,7 +52,8 @@ class Shipment:
 
     @property
     def options(self) -> tuple[str, ...]:
-        return (*_MODES, _TESTS[self.way])
+        """A time proves nothing."""
+        return (*_MODES, "--checksum" if self.way is Way.COMPARE else "--ignore-times")
 
     async def attempt(self) -> TransferError | None:
         """Finish every parcel that one run delivers, and tell `has_changed` of those whose source did."""
@@ -89,10 +83,10 @@ class Shipment:
             return
         if sources_changed:
             self.job.result.retries += 1
-        elif error or self.way is not Way.COPY:  # that way skips a name that has been taken meanwhile
+        else:
             skipped = TransferError(Kind.TRANSFER, "rsync reported no fault, but left the file out")
             await self.job.recover(error or skipped, began)
-        if tried[0].errand.upload:
+        if tried[0].errand.upload and not self.ends.staged:
             self.way = Way.COMPARE  # some may have arrived
 
     def settling_time(self, parcel: Parcel) -> float:

@@ -7,10 +7,9 @@ from collections.abc import Awaitable, Callable
 from sluice.batch.errand import Errand
 from sluice.batch.rsync.directories import Directories
 from sluice.batch.rsync.planner import Planner
+from sluice.batch.rsync.server import plain
 from sluice.batch.trees import Directory, Trees
-from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
-from sluice.model import Upload
 from sluice.scheduling.job import Job
 from sluice.transports.contract import Listing
 from sluice.urls import Url
@@ -61,37 +60,25 @@ class UploadTrees(_PlannedTrees):
             created = await super()._make_directory(directory, mode)
             self._far.made.add(directory.destination)
         else:
-            created = await self._is_missing(directory)
+            created = bool(directory.errand.tree and directory.errand.tree.is_new)
             self._far.want(directory.destination, mode)
             self._errands[directory.errand] = None
         if created:
             self._new.add(directory.destination)
         return created
 
-    async def _is_missing(self, directory: Directory) -> bool:
-        """Only the top of a tree is worth a run of rsync to ask."""
-        url = directory.destination
-        request = directory.errand.request
-        if directory.ancestors or (isinstance(request, Upload) and not request.recursive):
-            return url.parent in self._new
-        try:
-            _, stat = await self._server.resolve(self._job(directory.errand, url), url)
-        except TransferError as error:
-            if error.passing:
-                raise
-            return error.kind is Kind.NOT_FOUND
-        if stat.kind != "directory":
-            raise TransferError(Kind.INVALID, f"{url.file_path} should be a directory, but a file is there")
-        return False
-
     async def finish(self) -> None:
         if self._server.sftp or self._options.dry_run:
             await super().finish()
             return
-        links = [(url, Stat("link", target=target)) for _, _, url, target in self._links]
-        attributes = [(directory.destination, directory.stat) for directory in self._directories]
         await self._for_all([*self._errands], self._far.make_those_wanted)
-        await self._for_all([link[0] for link in self._links], lambda job: self._far.make_links(job, links))
+        wanted = self._links_to_make()
+        links = [(url, Stat("link", target=target)) for _, _, url, target in wanted]
+        await self._for_all([link[0] for link in wanted], lambda job: self._far.make_links(job, links))
+        created = {url.file_path for url in self._far.created}
+        destinations = (directory.destination for directory in self._directories)
+        self._created.update(url for url in destinations if plain(url).file_path in created)
+        attributes = [(directory.destination, stat) for directory, stat in self._attributes()]
         await self._for_all([*self._errands], lambda job: self._far.set_attributes(job, attributes))
 
     async def _for_all(self, errands: list[Errand], work: Callable[[Job], Awaitable[None]]) -> None:

@@ -10,7 +10,8 @@ from sluice.batch.rsync.piles import Ends, Parcel, Way, place
 from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.push import Push
 from sluice.batch.rsync.server import Server
-from sluice.batch.rsync.shipment import CHECKS
+from sluice.batch.rsync.shipment import CHECKS, Shipment
+from sluice.batch.rsync.staged_push import StagedPush
 from sluice.batch.rsync.trees import UploadTrees
 from sluice.batch.steps import Steps
 from sluice.bounds import MAX_TREE_DEPTH
@@ -20,16 +21,37 @@ from sluice.model import Upload
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.storage.record import Brought, Record
+from sluice.tasks import for_each
+from sluice.transports.contract import directory_in_the_way, file_in_the_way
+from sluice.urls import Url
 
 
 class Uploads(Planner):
-    shipment = Push
-
     def __init__(self, coordinator: Coordinator, steps: Steps, files: Files, server: Server) -> None:
         super().__init__(coordinator, steps, files, server)
         self._record = Record(coordinator.options.download_record, server.origin)
         self._directories = Directories(server)
         self._trees = UploadTrees(self, self._directories)
+        self._delayed: dict[Ends, list[Parcel]] = {}  # without SFTP, each changed tree goes in one run
+        self._bases: dict[Ends, Url | None] = {}  # for such a run
+
+    async def survey(self, errand: Errand) -> None:
+        tree = errand.tree
+        assert tree
+        job = Job(self.coordinator, tree.root, errand.result)
+        if self.server.sftp:
+            await tree.survey(job, self.files.leftovers)
+            return
+        try:
+            _, stat = await self.server.resolve(job, tree.root)
+        except TransferError as error:
+            if error.passing:
+                raise
+            tree.is_new = error.kind is Kind.NOT_FOUND
+        else:
+            if stat.kind != "directory":
+                raise file_in_the_way(tree.root.file_path)
+        tree.together = not tree.is_new
 
     def request(self, errand: Errand) -> None:
         source, destination = errand.source, errand.destination
@@ -65,34 +87,54 @@ class Uploads(Planner):
             self._route(parcel, parcel.name.count("/"), found.get(parcel.name))
 
     def _route(self, parcel: Parcel, depth: int, there: Stat | None) -> None:
+        """The record only picks a basis. Checksums, taken at both ends, decide what is the same."""
         try:
             if there and there.kind == "directory":
-                raise TransferError(Kind.INVALID, "a directory on the server has this file's name")
-            brought, unchanged = self._recall(parcel) if self._record else (None, False)
+                raise directory_in_the_way()
+            is_there = bool(there and there.kind == "file")
+            brought, looks_untouched = (
+                self._recall(parcel) if self._record and not is_there else (None, False)
+            )
         except TransferError as error:
             self.finish(parcel, error)
             return
-        if there and there.kind == "file":
-            same = brought and unchanged and brought.is_still_at(parcel.far, there)
-            if not (same and there.mode == parcel.stat.mode):
-                self.route(
-                    parcel, place(parcel, depth), Way.COMPARE if there.size == parcel.size else Way.DELTA
-                )
-            elif self.claim(parcel):
-                self.finish(parcel, CHECKS)
+        way, basis = Way.FRESH, None
+        if there and is_there:
+            way = Way.COMPARE if there.size == parcel.size else Way.DELTA
         elif brought and brought.name == parcel.far.name and brought.directory != parcel.far.parent.path:
-            self.route(parcel, place(parcel, depth, brought.directory), Way.COPY if unchanged else Way.DELTA)
+            way, basis = Way.COMPARE if looks_untouched else Way.DELTA, brought.directory
+        tree = parcel.errand.tree
+        if not (tree and tree.together):
+            self.route(parcel, place(parcel, depth, basis), way)
+        elif self.server.sftp:
+            self.route(
+                parcel, place(parcel, min(depth, tree.depth_of(parcel.far)), basis)._replace(staged=True), way
+            )
         else:
-            self.route(parcel, place(parcel, depth), Way.FRESH)
+            self._delay(parcel, tree.depth_of(parcel.far), basis)
+
+    def _delay(self, parcel: Parcel, depth: int, basis: str | None) -> None:
+        with_basis, ends = place(parcel, depth, basis), place(parcel, depth)._replace(staged=True)
+        self._delayed.setdefault(ends, []).append(parcel)
+        if basis and with_basis.far == ends.far:
+            self._bases.setdefault(ends, with_basis.basis)
 
     def _recall(self, parcel: Parcel) -> tuple[Brought | None, bool]:
         path = parcel.path
         status = _status(path)
         brought = self._record.find(path, status)
-        return brought, bool(brought and brought.is_still(status))
+        return brought, bool(brought and brought.looks_untouched(status))
 
-    async def prepare(self, ends: Ends, job: Job) -> None:
-        await self._directories.ensure(job, ends.far)
+    def shipment(self, ends: Ends, way: Way, parcels: list[Parcel]) -> Shipment:
+        if ends.staged and self.server.sftp:
+            return StagedPush(self, ends, way, parcels)
+        return Push(self.coordinator, self.server, ends, way, parcels, self.finish)
+
+    async def prepare(self, shipment: Shipment) -> None:
+        ensure = functools.partial(self._directories.ensure, shipment.job)
+        await ensure(shipment.ends.far)
+        if isinstance(shipment, StagedPush):  # rsync makes the directories of its files only in the stage
+            await for_each({parcel.far.parent for parcel in shipment.parcels}, ensure)
 
     def finish(self, parcel: Parcel, outcome: tuple[str, ...] | TransferError) -> None:
         errand = parcel.errand
@@ -102,6 +144,10 @@ class Uploads(Planner):
         super().finish(parcel, outcome)
 
     async def conclude(self) -> None:
+        for ends, parcels in self._delayed.items():
+            basis = self._bases.get(ends)  # rsync would give a copy of an equal basis its final name at once
+            self.ship(ends._replace(basis=basis), Way.DELTA if basis else Way.COMPARE, parcels)
+        await self.steps.wait()
         await self._trees.finish()
 
 

@@ -11,8 +11,9 @@ from sluice.scheduling.cache.mirror import Mirror
 from sluice.scheduling.cache.node_cache import NodeCache, proofs
 from sluice.scheduling.cache.turn import Turn
 from sluice.scheduling.job import Job
+from sluice.scheduling.sampling import blocks_match
 from sluice.scheduling.verification import Verifier
-from sluice.storage.cache.entry import ALGORITHM, Contents, Entry
+from sluice.storage.cache.entry import Contents, Entry
 from sluice.storage.checksums import Digest
 from sluice.storage.journal import Span
 from sluice.storage.partial import Partial
@@ -67,20 +68,33 @@ class Follower:
         With `only_whole`, the job has a start of its own, so it neither waits nor takes a part.
         """
         with self._shown:
-            while True:
-                ours, failed_copies = self._turn.take(), self._failed_copies
-                if entry := Entry.open(self._cache.store.path(self._turn.name)):
-                    with contextlib.closing(entry):
-                        await self._look(entry, only_whole)
-                elif ours:
-                    self._forget()  # its writer may have dropped it as unsound
-                if (self._taken and self._taken.whole) or self.alone or self._turn.impossible:
-                    return self._taken
-                if self._failed_copies == failed_copies and (only_whole or (ours and self._turn.taken)):
-                    return self._taken
-                await self._wait()
-                if not (worth_waiting or self._last) and self._is_uncached():
-                    return None
+            taken = await self._follow(worth_waiting, only_whole)
+            if taken and not taken.whole and not await self._is_the_sources(taken.stat, taken.spans):
+                return None
+            return taken
+
+    async def _is_the_sources(self, stat: Stat, spans: list[Span]) -> bool:
+        """The entry's key is no proof without a digest: another file may have the same size and second."""
+        job = self._job
+        return bool(self._pinned or stat.digests) or await blocks_match(
+            job, job.url, stat, self._partial.fd, spans
+        )
+
+    async def _follow(self, worth_waiting: bool, only_whole: bool) -> Taken | None:
+        while True:
+            ours, failed_copies = self._turn.take(), self._failed_copies
+            if entry := Entry.open(self._cache.store.path(self._turn.name)):
+                with contextlib.closing(entry):
+                    await self._look(entry, only_whole)
+            elif ours:
+                self._forget()  # its writer may have dropped it as unsound
+            if (self._taken and self._taken.whole) or self.alone or self._turn.impossible:
+                return self._taken
+            if self._failed_copies == failed_copies and (only_whole or (ours and self._turn.taken)):
+                return self._taken
+            await self._wait()
+            if not (worth_waiting or self._last) and self._is_uncached():
+                return None
 
     def _is_uncached(self) -> bool:
         return self._cache.claims.is_free(self._turn.name) and not self._cache.store.has(self._turn.name)
@@ -118,19 +132,24 @@ class Follower:
 
     async def _copy_or_forget(self, entry: Entry, contents: Contents, stat: Stat) -> None:
         from_this_entry_alone = not self._mirror
+        fault = "damaged"
         try:
-            if await self._copy(entry, contents, stat) or not contents.sealed:
-                return
+            is_sound = await self._copy(entry, contents, stat)
         except (OSError, TransferError) as error:
             if entry.removed:
                 return  # its successor has the same bytes
             self.contradicted = isinstance(error, TransferError) and error.kind is Kind.CORRUPT
             from_this_entry_alone = False  # the fault may lie with the job's disk, or with its checksum
+        else:
+            if is_sound and contents.sealed and not await self._is_the_sources(stat, contents.spans):
+                fault, from_this_entry_alone = "stale", True
+            elif is_sound or not contents.sealed:
+                return
         self._forget()
         self._failed_copies += 1
         self.alone = self.contradicted or self._failed_copies >= _MOST_FAILED_COPIES
         if from_this_entry_alone:
-            self._job.result.note("a damaged entry of the node cache was dropped")
+            self._job.result.note(f"a {fault} entry of the node cache was dropped")
             with contextlib.suppress(OSError):
                 await in_thread(self._cache.store.discard, entry)
 
@@ -146,8 +165,7 @@ class Follower:
             return False
         if contents.sealed:
             if self._verifier:
-                summed = mirror.spans.whole_sum() if self._verifier.algorithm == ALGORITHM else None
-                await self._verifier.check(contents.size, summed)
+                await self._verifier.check(contents.size, mirror.spans.whole_sums())
             with contextlib.suppress(OSError):
                 entry.mark_used()
         self._taken = Taken(stat, contents.spans, contents.sealed)
@@ -155,15 +173,14 @@ class Follower:
 
     def _begin(self, size: int) -> Mirror:
         job, partial = self._job, self._partial
-        self._mirror = mirror = Mirror(self._cache.disk, partial.fd, size)
-        if self._pinned:
-            self._verifier = Verifier(self._pinned, "the pinned checksum", partial.fd)
-        job.expect(size)
         self.touched = True
         self._empty()
+        self._mirror = mirror = Mirror(self._cache.disk, partial.fd, size)
+        self._verifier = Verifier(partial.fd, size, self._pinned)
+        job.expect(size)
         self._shown.enter_context(job.coordinator.room.reserved(partial, mirror.spans))
         self._shown.enter_context(job.showing(mirror.spans, partial.final))
-        partial.resize(size)
+        partial.extend(size)
         return mirror
 
     def _forget(self) -> None:

@@ -9,11 +9,11 @@ from sluice.metadata import Stat, local_stat
 from sluice.scheduling.cache.filler import Filler
 from sluice.scheduling.cache.node_cache import SMALLEST, NodeCache, entry_name, proofs
 from sluice.scheduling.job import Job
+from sluice.scheduling.sampling import blocks_match
 from sluice.scheduling.verification import Verifier
 from sluice.storage.cache.entry import Contents
 from sluice.storage.journal import Span
-from sluice.storage.partial import Partial
-from sluice.storage.pieces import Writer, changed
+from sluice.storage.pieces import changed
 from sluice.transports.contract import Transport
 
 
@@ -37,7 +37,7 @@ async def _keep(cache: NodeCache, job: Job, fd: int, sent: Stat) -> None:
         raise TransferError(Kind.UNSUPPORTED, "the server gives no digest, ETag or time to know it by")
     if stored.size != size:
         raise _replaced()
-    await _prove(cache, job, fd, stored)
+    await _prove(job.without_retries(), fd, stored)
     with contextlib.closing(Filler(cache, name, Contents(repr(job.url), keys[0], size, []), fd)) as filler:
         await filler.catch_up([Span(0, size)], announce=False)
         if not local_stat(os.fstat(fd)).same_as(sent):
@@ -48,20 +48,15 @@ async def _keep(cache: NodeCache, job: Job, fd: int, sent: Stat) -> None:
         raise TransferError(Kind.TRANSFER, filler.failure)
 
 
-async def _prove(cache: NodeCache, job: Job, fd: int, stored: Stat) -> None:
-    """Without a digest, the file must settle unchanged, and then begin with our bytes."""
+async def _prove(job: Job, fd: int, stored: Stat) -> None:
+    """Without a digest, the file must settle unchanged, and then have our bytes wherever we look."""
+    size = stored.size or 0
     if stored.digests:
-        await Verifier(stored.digests[0], "the server's", fd).check(stored.size or 0, None)
+        await Verifier(fd, size, None, stored.digests).check(size, {})
         return
     await asyncio.sleep(stored.settles_in)
-    sample = Partial(f"{cache.store.claims_directory}/sample", private=True)
-    try:
-        writer = Writer(sample.file, 0, SMALLEST, stored)
-        await job.attempt(await job.host.streams.light(SMALLEST), Transport.get, writer, job.url, True)
-        if writer.remaining or os.pread(sample.fd, SMALLEST, 0) != os.pread(fd, SMALLEST, 0):
-            raise _replaced()
-    finally:
-        sample.close(keep=False)
+    if not await blocks_match(job, job.url, stored, fd, [Span(0, size)]):
+        raise _replaced()
 
 
 def _replaced() -> TransferError:

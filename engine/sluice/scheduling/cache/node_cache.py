@@ -85,7 +85,9 @@ def entry_name(job: Job) -> str:
 
 def proofs(name: str, stat: Stat, pinned: Digest | None, young: bool = False) -> list[str]:
     """The keys under which this version of the file may be cached, the most widely usable first."""
-    keys = [source_key(name, stat)] if stat.digests or (stat.version and not young) else []
+    # A coarse version needs blocks to be compared, and those need ranges.
+    has_version = stat.version and not young and (stat.ranges or not stat.coarse)
+    keys = [source_key(name, stat)] if stat.digests or has_version else []
     if pinned:
         keys.append(fingerprint("pinned", source_key(name, stat), pinned))
     return keys if stat.kind == "file" else []

@@ -55,9 +55,9 @@ class Usage:
                 raise BlockingIOError(errno.EAGAIN, "another process holds the cache's lock")
             time.sleep(_RETRY_SECONDS)
         try:
-            yield Figure(opened[0])
+            yield Figure(opened.fd)
         finally:
-            os.close(opened[0])
+            os.close(opened.fd)
 
     def of_others(self) -> int:
         names, total = set(os.listdir(self._directory)), 0

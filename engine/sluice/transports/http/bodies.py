@@ -22,10 +22,12 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-async def receive(response: Response, writer: Writer, link: Link) -> None:
-    """Write the body until it or the piece ends."""
+async def receive(response: Response, writer: Writer, link: Link, start: bytes = b"") -> None:
+    """Write the body until it or the piece ends. `start` has been read from it already."""
     content = response.content
-    unread = response.content_length or 0
+    unread = (response.content_length or 0) - len(start)
+    if start:
+        writer.write(start)
     while writer.remaining:
         data = content.read_nowait(link.quantum)
         if not data and unread > _WORTH_DIVERTING and not content.at_eof():

@@ -59,13 +59,16 @@ class Client:
         self, method: str, first: URL, headers: Mapping[str, str], body: Body, credentials: str | None
     ) -> Response:
         target, trusted = first, True
+        redirects: tuple[int, ...] = ()
         for _ in range(MAX_REDIRECTS + 1):
             response = await self._request(method, target, headers, body, credentials if trusted else None)
             if response.status == 401 and credentials and not trusted:
                 response.release()
                 raise withheld_credentials(target.host or "")
             if response.status not in _REDIRECTS or "Location" not in response.headers:
+                response.redirects = redirects
                 return response
+            redirects += (response.status,)
             await response.discard()
             following = _redirect_target(target, response.headers["Location"])
             trusted = self._is_trusted(first, following) and not _downgrades(target, following)
@@ -152,7 +155,8 @@ def _downgrades(old: URL, new: URL) -> bool:
 def _moved_along(destination: str, old_source: URL, new_source: URL) -> str:
     """A MOVE stays within one directory, so its destination goes wherever its source is redirected."""
     if new_source.name != old_source.name:
-        raise TransferError(Kind.UNSUPPORTED, "the server redirects a MOVE to another name")
+        message = "the server redirects a MOVE to another name, perhaps a login page; check the token"
+        raise TransferError(Kind.UNSUPPORTED, message)
     directory = new_source.raw_path.rpartition("/")[0]
     return f"{new_source.origin()}{directory}/{destination.rpartition('/')[2]}"
 

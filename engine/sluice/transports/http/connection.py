@@ -7,6 +7,7 @@ turned off, and it takes over a quarter of a small file's CPU time.
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -42,7 +43,17 @@ Body = bytes | StreamedBody | None
 class Response:
     """The status and headers. Leaving its `with` frees the connection, or drops it if a body is unread."""
 
-    __slots__ = ("connection", "content", "content_length", "headers", "method", "status", "url")
+    __slots__ = (
+        "_chunked",
+        "connection",
+        "content",
+        "content_length",
+        "headers",
+        "method",
+        "redirects",
+        "status",
+        "url",
+    )
 
     def __init__(
         self,
@@ -56,14 +67,25 @@ class Response:
         self.method = method
         self.url = url
         self.status = message.code
+        self.redirects: tuple[int, ...] = ()  # the statuses that led here
         self.headers = message.headers
         self.content = content
+        self._chunked = message.chunked
         length = message.headers.get("Content-Length")  # the parser has checked it
         self.content_length = None if length is None else int(length)
 
     @property
     def ok(self) -> bool:
         return self.status < 400
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Of a body that has been read: nothing but a break of the TLS connection has shown its end."""
+        return (
+            self.content_length is None
+            and not self._chunked
+            and bool(self.connection and self.connection.cut_off)
+        )
 
     async def discard(self) -> None:
         """Reading a short body to its end is cheaper than a new connection."""
@@ -88,6 +110,8 @@ class Connection(ResponseHandler):
         super().__init__(asyncio.get_running_loop())
         self.busy = True
         self.heard = False  # some of the answer to the last request
+        self.cut_off = False  # it ended without TLS's closing alert
+        self._tls: ssl.SSLObject | None = None
         self._link = link
         self._expects_continue = False
         self._sending: asyncio.Task[None] | None = None
@@ -232,7 +256,22 @@ class Connection(ResponseHandler):
                 data = b"HTTP/1.1 100 Continue" + data[end:]
         super().data_received(data)
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._tls = transport.get_extra_info("ssl_object")
+
+    def _read_to_the_closing_alert(self, tls: ssl.SSLObject) -> bool:
+        """No event loop tells whether there was one, and uvloop drops what it holds for a paused reader."""
+        try:
+            while data := tls.read(_SHORT_BODY):
+                self.data_received(data)
+        except ssl.SSLError as error:
+            return isinstance(error, ssl.SSLZeroReturnError)
+        return True
+
     def connection_lost(self, exc: BaseException | None) -> None:
+        if self._tls and self.busy and not exc:
+            self.cut_off = not self._read_to_the_closing_alert(self._tls)
         # aiohttp would take a reset for the end of a body that has no stated length.
         if exc and self._payload and not self._payload.is_eof():
             self._payload.set_exception(exc)

@@ -5,30 +5,32 @@ from sluice.transports.contract import Listing, directory_in_the_way, file_in_th
 from sluice.transports.http.client import wire_url
 from sluice.transports.http.connection import Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
+from sluice.transports.http.pages import may_be_an_index, unconfirmed
 from sluice.transports.http.propfind import propfind
 from sluice.transports.http.transport import HttpTransport
 from sluice.urls import Url
 
 _GETS_OF_A_DIRECTORY = (400, 403, 404, 405, 409, 501)
 _DESTINATION_EXISTS = (409, 412)
+_HIDDEN = (
+    "the server is nginx, which lists no names that start with a dot, so the tree could arrive short; "
+    "if it has no such names, put dav.no_dot_files = true in the settings (for a job, in sluice.toml)"
+)
 
 
 class DavTransport(HttpTransport):
-    async def is_directory(self, url: Url, response: Response) -> bool:
-        """A GET of a directory gives an index page or an error, so those are worth a second question."""
-        suspect = (
-            response.headers.get("Content-Type", "").lower().startswith("text/html")
-            or response.status in _GETS_OF_A_DIRECTORY
-        )
-        suspect |= response.status == 200 and "Content-Type" not in response.headers  # XRootD's index
-        if not (suspect or response.url.path.endswith("/")) or response.status in (401, 429, 503):
+    async def is_directory(self, url: Url, response: Response, listed: bool) -> bool:
+        """A GET of a directory gives an index in any format, or an error: those get a second question."""
+        suspect = response.status in _GETS_OF_A_DIRECTORY or response.url.path.endswith("/")
+        suspect |= response.ok and not listed and may_be_an_index(response)
+        if not suspect or response.status in (401, 429, 503):
             return False
         if not response.ok:
             response.release()
         return await self.kind_at(url) == "directory"
 
-    async def list(self, url: Url) -> Listing:
-        asked, entries = await propfind(self.client, self.link, url.child(""), "1")
+    async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
+        asked, entries, hides_dot_files = await propfind(self.client, self.link, url.child(""), "1")
         if not entries:
             raise TransferError(Kind.TRANSFER, "the server's listing lacks even the directory itself")
         # A server behind a proxy may know the directory by another path: it is then the shortest one listed.
@@ -42,6 +44,8 @@ class DavTransport(HttpTransport):
                 raise TransferError(Kind.TRANSFER, f"the server lists {path}, which is not in this directory")
             if path != base:
                 listing.append((name, stat))
+        if hides_dot_files and need_dot_files and not any(name.startswith(".") for name, _ in listing):
+            raise TransferError(Kind.UNSUPPORTED, _HIDDEN)
         return listing
 
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
@@ -78,6 +82,8 @@ class DavTransport(HttpTransport):
         if response.status in (403, 405, 501, *_DESTINATION_EXISTS):
             raise TransferError(Kind.UNSUPPORTED, "the server does not allow MOVE", code=response.status)
         self.require(response, 200, 201, 204)
+        if (doubt := unconfirmed(response)) and await self.kind_at(temporary) is not None:
+            raise TransferError(Kind.TRANSFER, doubt)
 
     async def _move(self, source: Url, destination: Url, overwrite: bool) -> Response:
         target = str(wire_url(Url(destination.origin, destination.path)))

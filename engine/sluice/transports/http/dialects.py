@@ -6,6 +6,10 @@ from urllib.parse import unquote
 from sluice.errors import Kind, TransferError
 from sluice.transports.http.connection import Response
 
+_NGINX_LISTING = (
+    b'<?xml version="1.0" encoding="utf-8" ?>\n<D:multistatus xmlns:D="DAV:">\n<D:response>\n<D:href>'
+)
+
 
 def is_xrootd(server: str) -> bool:
     """`server` is a Server header, here and below."""
@@ -16,10 +20,9 @@ def lists_literal_paths(server: str) -> bool:
     return re.match(r"XrootD/v?[45]\.", server) is not None
 
 
-def listing_caveat(server: str) -> str | None:
-    if server.startswith("nginx"):
-        return "nginx lists no names that start with a dot, so any such files in this tree were not fetched"
-    return None
+def hides_dot_files(listing: bytes) -> bool:
+    """nginx's WebDAV module does. The Server header may be a proxy's, so its way of writing tells."""
+    return listing.startswith(_NGINX_LISTING)
 
 
 def forbids_moving_nothing(server: str) -> bool:

@@ -67,6 +67,14 @@ def withheld_credentials(host: str) -> TransferError:
     return TransferError(Kind.AUTHENTICATION, message, code=401, server=host)
 
 
+def no_sure_end(host: str) -> TransferError:
+    message = (
+        f"{host} gave no length and broke TLS off without its closing alert, so the file may be cut short; "
+        "if this server always does that, pin a checksum"
+    )
+    return TransferError(Kind.CONTACT, message, passing=True, server=host)
+
+
 def _retry_after(text: str) -> float | None:
     if text.isascii() and text.isdigit():
         return float(text)

@@ -52,7 +52,17 @@ def describe(response: Response) -> tuple[Stat, int, int | None]:
         length = last - start + 1
     version, settles_in = _version(headers, generated=not partial and _is_generated(headers, length))
     digests = _digests(headers, whole=not partial)
-    return Stat("file", size, version, settles_in, ranges=partial, digests=digests), start, length
+    coarse = _is_coarse(headers.get("ETag", ""), size or 0)
+    return (
+        Stat("file", size, version, settles_in, ranges=partial, digests=digests, coarse=coarse),
+        start,
+        length,
+    )
+
+
+def _is_coarse(tag: str, size: int) -> bool:
+    """nginx, Apache and Tomcat make a tag of the size and the time."""
+    return not tag or tag.startswith("W/") or f"{size:x}" in tag.lower() or str(size) in tag
 
 
 def _is_generated(headers: CIMultiDictProxy[str], length: int | None) -> bool:

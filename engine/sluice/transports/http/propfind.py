@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
@@ -14,7 +15,7 @@ from sluice.network.link import Link
 from sluice.transports.contract import Listing, past_limit
 from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Response
-from sluice.transports.http.dialects import lists_literal_paths
+from sluice.transports.http.dialects import hides_dot_files, lists_literal_paths
 from sluice.transports.http.failures import http_date, network_error, status_error
 from sluice.urls import Url
 
@@ -22,35 +23,42 @@ _PROPFIND = (
     b'<?xml version="1.0" encoding="utf-8"?><propfind xmlns="DAV:">'
     b"<prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"
 )
+_START_BYTES = 256
 # Servers copy names into listings raw, though XML cannot hold them all. Escaped, they mean the same.
 _NOT_PLAIN = re.compile(rb"[^\t\n\r -~]")
 _NOT_PLAIN_OR_PERCENT = re.compile(rb"[^\t\n\r -~]|%")
 
 
-async def propfind(client: Client, link: Link, url: Url, depth: str) -> tuple[str, Listing]:
-    """The path that answered, and each entry under its whole path."""
+class Found(NamedTuple):
+    path: str  # that answered
+    entries: Listing  # each under its whole path
+    hides_dot_files: bool
+
+
+async def propfind(client: Client, link: Link, url: Url, depth: str) -> Found:
     headers = {"Depth": depth, "Content-Type": "application/xml"}
     with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
         if response.status != 207:
             raise status_error(response, client.proxy)
         try:
-            return _path_of(response.url.raw_path), await _read_entries(response, link)
+            return await _read(response, link)
         except NETWORK_ERRORS as error:
             raise network_error(error, response.url.host or "", client.proxy) from None
         except (ParseError, ValueError) as error:
             raise TransferError(Kind.TRANSFER, f"the server's listing is malformed: {error}") from None
 
 
-async def _read_entries(response: Response, link: Link) -> Listing:
+async def _read(response: Response, link: Link) -> Found:
     parser: XMLPullParser[Element] = XMLPullParser(["end"])
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
     entries: Listing = []
-    size = 0
+    size, start = 0, b""
     while data := await response.content.read(link.quantum):
         await link.pace(len(data))
         data = data if size else data.removeprefix(codecs.BOM_UTF8)
         size += len(data)
+        start += data[: _START_BYTES - len(start)]
         parser.feed(to_escape.sub(lambda byte: b"%%%02X" % byte[0][0], data))
         entries += _entries(parser, literal)
         if len(entries) > MAX_DIRECTORY_ENTRIES + 1:
@@ -58,7 +66,8 @@ async def _read_entries(response: Response, link: Link) -> Listing:
         if size > MAX_LISTING_BYTES:
             raise past_limit("the number of bytes in one listing", MAX_LISTING_BYTES)
     parser.close()
-    return [*entries, *_entries(parser, literal)]
+    entries += _entries(parser, literal)
+    return Found(_path_of(response.url.raw_path), entries, hides_dot_files(start))
 
 
 def _path_of(href: str) -> str:

@@ -11,13 +11,14 @@ from sluice.transports.contract import Finish, Transport, directory_in_the_way, 
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
-from sluice.transports.http.dialects import listing_caveat
-from sluice.transports.http.failures import network_error, status_error
+from sluice.transports.http.failures import network_error, no_sure_end, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
+from sluice.transports.http.pages import may_be_a_login_page, refuse_index, refuse_login_page, unconfirmed
 from sluice.transports.http.propfind import propfind
 from sluice.urls import Url
 
 _LARGE_BODY = 8 * MIB  # worth a round trip to avoid sending it twice
+_PAGE_START = 1024
 _PART_OR_WHOLE = "what may be only a part, marked as the whole"
 _MAYBE_NO_PARENT = (404, 409, 500)  # nginx answers 500
 _MAYBE_OBSTRUCTED = (*_MAYBE_NO_PARENT, 400, 405)
@@ -44,8 +45,8 @@ class HttpTransport(Transport):
 
     async def _stat(self, url: Url, span: str | None, digests: bool) -> Stat:
         with await self._read(url, span, digests) as response:
-            if await self.is_directory(url, response):
-                return Stat("directory", caveat=listing_caveat(self.client.server))
+            if await self.is_directory(url, response, listed=False):
+                return Stat("directory")
             self.require(response, 200, 206)
             stat, _, length = describe(response)
             if length == 1:
@@ -59,26 +60,29 @@ class HttpTransport(Transport):
         asked = writer.remaining
         span = f"bytes={writer.position}-{writer.end - 1}" if ranged else None
         with await self._read(url, span, first and writer.wants_digests) as response:
-            if first and await self.is_directory(url, response):
+            if first and await self.is_directory(url, response, writer.listed):
                 writer.begin(Stat("directory"))
                 return
             self.require(response, 200, 206)
             stat, start, length = describe(response)
             _check_span(writer, stat, start, length, asked if ranged else None)
-            writer.begin(stat if ranged else stat._replace(ranges=False))
             try:
-                await receive(response, writer, self.link)
+                peeked = await _refuse_pages(url, response, writer) if first else b""
+                writer.begin(stat if ranged else stat._replace(ranges=False))
+                await receive(response, writer, self.link, peeked)
                 # A body in chunks shows only at its end whether it is the range that it claims to be.
                 unsure = response.content_length is None and writer.position - start == length
                 excess = unsure and await response.content.read(1)
             except NETWORK_ERRORS as error:
                 raise network_error(error, response.url.host or "", self.client.proxy) from None
             if length is None:
+                if response.may_be_cut and not (writer.pinned or stat.digests):
+                    raise no_sure_end(response.url.host or "")
                 writer.end = writer.position
             elif excess or writer.position > start + length or writer.position == start < writer.end:
                 raise bad_range("its length does not match its range")
 
-    async def is_directory(self, url: Url, response: Response) -> bool:
+    async def is_directory(self, url: Url, response: Response, listed: bool) -> bool:
         return False
 
     async def _read(self, url: Url, span: str | None, digests: bool) -> Response:
@@ -106,6 +110,8 @@ class HttpTransport(Transport):
         response = await self._put(url, headers, body)
         if response.status == 417:
             response = await self._put(url, {}, body)
+        if response.status == 405 and 303 in response.redirects:  # to a receipt, which takes no PUT
+            return await self._stored_in_doubt(reader, url, unconfirmed(response) or "")
         hitch = None
         if response.status in _MAYBE_NO_PARENT and not (hitch := await self._make_parent(url)):
             response = await self._put(url, headers, body)
@@ -113,6 +119,8 @@ class HttpTransport(Transport):
             await self._check_the_way(url)
         if hitch and hitch.passing and response.status < 500:  # the PUT's own status would be final
             raise hitch
+        if (doubt := unconfirmed(response)) and response.ok:
+            return await self._stored_in_doubt(reader, url, doubt)
         self.require(response, 200, 201, 202, 204)
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
@@ -148,12 +156,23 @@ class HttpTransport(Transport):
     async def kind_at(self, url: Url) -> FileKind | None:
         """None if nothing is there, and "other" if the server will not say."""
         try:
-            _, entries = await propfind(self.client, self.link, url, "0")
+            entries = (await propfind(self.client, self.link, url, "0")).entries
         except TransferError as error:
             if error.passing:
                 raise
             return None if error.code in (400, 404) else "other"
         return entries[0][1].kind if entries else "other"
+
+    async def _stored_in_doubt(self, reader: Reader, url: Url, doubt: str) -> Stat:
+        if reader.unread:
+            reader.sums = {}
+        try:
+            stored = await self.stat(url)
+        except TransferError as error:
+            if error.passing:
+                raise
+            raise TransferError(Kind.TRANSFER, doubt) from None
+        return stored._replace(doubt=doubt)
 
     async def _stored(self, url: Url) -> Stat | None:
         with await self._ask("HEAD", url, {}, digests=True) as response:
@@ -191,6 +210,8 @@ class HttpTransport(Transport):
         if response.status in (405, 409, 423):  # servers' ways to say that it exists
             return False
         self.require(response, 200, 201, 204)
+        if response.status != 201 and (doubt := unconfirmed(response)):
+            raise TransferError(Kind.TRANSFER, doubt)
         return response.status == 201
 
     async def command(
@@ -204,6 +225,18 @@ class HttpTransport(Transport):
     def require(self, response: Response, *statuses: int) -> None:
         if response.status not in statuses:
             raise status_error(response, self.client.proxy)
+
+
+async def _refuse_pages(url: Url, response: Response, writer: Writer) -> bytes:
+    """Returns the start of the body, if that had to be read. A pinned checksum decides by itself."""
+    if writer.pinned:
+        return b""
+    refuse_index(url, response, writer.file.label)
+    if not may_be_a_login_page(url, response, writer.file.label):
+        return b""
+    start = await response.content.read(_PAGE_START)
+    refuse_login_page(response, start)
+    return start
 
 
 def _check_span(writer: Writer, stat: Stat, start: int, length: int | None, asked: int | None) -> None:

@@ -21,7 +21,9 @@ def near_command(tools: Tools, run: Run, socket_number: int) -> list[str]:
     if run.names is not None:
         words += ["--files-from=-", "--from0", "--no-implied-dirs"]
     if run.basis:
-        words.append(f"--copy-dest={_BASIS}")
+        words.append(f"--{'compare' if run.skips_equal else 'copy'}-dest={_BASIS}")
+    if run.delay:  # with no --partial-dir: rrsync makes that absolute, and rsync then renames nothing
+        words.append("--delay-updates")
     if not run.near:
         words.append("--list-only")
     ends = [run.near or os.devnull, f"far:{_FAR}"]

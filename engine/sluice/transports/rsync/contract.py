@@ -10,6 +10,8 @@ from sluice.storage.disk import Disk
 from sluice.storage.pieces import UNBOUNDED, OpenFile, Piece
 from sluice.urls import Url
 
+MOST_WATCHED = 64  # large files of an upload's run, which are looked at before every step
+
 
 class Offer(NamedTuple):
     """What the server lets this key do."""
@@ -36,7 +38,9 @@ class Run(NamedTuple):
     near: str | None = None  # None only lists
     push: bool = False
     basis: Url | None = None  # a far directory whose files a push may copy from
+    skips_equal: bool = False  # a file that the basis has already is not made in `far`
     flush: bool = False  # the far rsync is to flush each file, which it can from 3.2.4
+    delay: bool = False  # the far rsync is to rename all of its files at its end
     size: int = 0  # bytes that either end may sum, copy or flush in silence
     watched: Sequence[tuple[str, Stat]] = ()  # local files that must stay as they are
 
@@ -69,6 +73,13 @@ class RsyncCalls:
 
     async def flush(self, urls: Sequence[Url], size: int) -> None:
         """By SFTP, for an rsync that is too old to do it."""
+        raise NotImplementedError
+
+    async def empty_stage(self, stage: Url, moves: Sequence[tuple[str, str]], names: Sequence[str]) -> None:
+        """Move files from `stage` to other relative paths in its parent, as far as possible, and remove it.
+
+        `names` are all that it may hold.
+        """
         raise NotImplementedError
 
     async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:

@@ -17,6 +17,7 @@ PARTLY_DONE = (23, 24)
 _ESCAPE = re.compile(rb"\\#([0-3][0-7]{2})")
 _ENTRY = re.compile(rb"(\S)(\S{9}) +(\d+) (\d+/\d\d/\d\d \d\d:\d\d:\d\d) (.+)", re.DOTALL)
 _ITEM = re.compile(rb"^([<>c.])f.{9} (.+)$", re.MULTILINE)
+_NEW_DIRECTORY = re.compile(rb"^cd\+{9} (.+)/$", re.MULTILINE)
 _KINDS: dict[bytes, FileKind] = {b"-": "file", b"d": "directory", b"l": "link"}
 _ARROW = b" -> "
 _INTERRUPTED = (20, 30)  # by a signal, or by a timeout of the far side's own
@@ -56,6 +57,10 @@ def handled(output: bytes, only_unchanged: bool = False) -> set[str]:
     """The files that `ITEMIZE` names."""
     found = _ITEM.findall(output)
     return {os.fsdecode(_unescaped(name)) for action, name in found if action == b"." or not only_unchanged}
+
+
+def created_directories(output: bytes) -> set[str]:
+    return {os.fsdecode(_unescaped(name)) for name in _NEW_DIRECTORY.findall(output)}
 
 
 def failure(complaints: bytes, status: int, push: bool) -> TransferError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from sluice.network.link import Link
 from sluice.network.ssh import lost
 from sluice.storage.pieces import changed
 from sluice.transports import MIB
-from sluice.transports.rsync.contract import Meter, is_unchanged
+from sluice.transports.rsync.contract import MOST_WATCHED, Meter, is_unchanged
 from sluice.transports.rsync.process import MOST_COMPLAINTS
 
 _WINDOW = 3 * MIB  # what stock TCP buffers keep in flight
@@ -128,11 +129,14 @@ class Relay(asyncssh.SSHClientSession[bytes]):
             outlet.shutdown(socket.SHUT_WR)
 
     async def pass_outward(self, inlet: socket.socket, watched: Sequence[tuple[str, Stat]]) -> None:
-        """Bytes go on only if the files are unchanged after rsync read them, so no mix is completed."""
-        loop = asyncio.get_running_loop()
+        """Bytes go on only if the files are unchanged after rsync read them, so no mix is completed.
+
+        Very many files are looked at in turns.
+        """
+        loop, turns = asyncio.get_running_loop(), itertools.cycle(watched)
         with contextlib.suppress(ConnectionError):
             while data := await loop.sock_recv(inlet, self._step):
-                for path, stat in watched:
+                for path, stat in itertools.islice(turns, min(len(watched), MOST_WATCHED)):
                     if not is_unchanged(path, stat):
                         raise changed(path)
                 await self._count(data)

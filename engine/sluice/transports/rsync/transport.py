@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import AsyncIterator, Sequence
+from pathlib import PurePosixPath
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
@@ -82,6 +83,24 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             for flushed in flushes:
                 if flushed and status_of(await flushed) != wire.NOT_OFFERED:
                     stored(sftp, await flushed)
+
+    async def empty_stage(self, stage: Url, moves: Sequence[tuple[str, str]], names: Sequence[str]) -> None:
+        sftp = await self.session()
+        renames = []
+        for old, new in moves:
+            paths = string(remote_path(stage.child(old))) + string(remote_path(stage.parent.child(new)))
+            await self.link.pace(len(paths))
+            renames.append(sftp.extended(b"posix-rename@openssh.com", paths) or sftp.send(wire.RENAME, paths))
+        for pending in renames:
+            if (reply := await pending).kind != wire.STATUS:
+                raise sftp.error(reply)
+        # Their names are known, so most directories can go in one round trip, with no listing.
+        directories = {str(parent) for name in names for parent in PurePosixPath(name).parents[:-1]}
+        urls = [*map(stage.child, sorted(directories, reverse=True)), stage]
+        removals = [sftp.send(wire.RMDIR, string(remote_path(url))) for url in urls]
+        if status_of(await removals[-1]) not in (wire.OK, wire.NO_SUCH_FILE):
+            with contextlib.suppress(TransferError):  # a later upload sweeps it away
+                await self.remove_tree(stage)
 
     async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:
         async with started(tools, run) as process:

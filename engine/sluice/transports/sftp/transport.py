@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import Kind, TransferError
@@ -30,6 +31,7 @@ from sluice.urls import Url
 _READ, _WRITE, _CREATE_NEW = 0x1, 0x2, 0x2 | 0x8 | 0x20
 _NO_ATTRIBUTES = uint32(0)
 _REQUEST_BYTES = 400  # what opening, checking and closing a file adds to the traffic
+_NAME_MAX, _LEAST_PATH_MAX = 255, 1024  # the latter is that of BSD and macOS
 _READDIR_BYTES = 16 * 1024  # about one answer
 
 
@@ -110,7 +112,9 @@ class SftpTransport(Transport):
         sftp = await self._channel()
         seal = finish is Finish.SEAL
         await self.link.pace(_REQUEST_BYTES // 4 + len(url.path))
-        handle = await (self._create(sftp, url) if create else _open(sftp, url, _WRITE))
+        # A server that denies SETSTAT still takes a mode here. Later pieces must be able to open the file.
+        mode = permission_bits(reader.stat) | (0 if seal else 0o600)
+        handle = await (self._create(sftp, url, mode) if create else _open(sftp, url, _WRITE))
         try:
             writes = Writes(sftp, self.link, handle, reader)
             await writes.send_all()
@@ -129,6 +133,8 @@ class SftpTransport(Transport):
             stored(sftp, await flushed)
         stored(sftp, await closed)
         if not seal:
+            if create and mode != permission_bits(reader.stat):
+                await _check_sets_modes(sftp, url, mode)
             if create and b"fsync@openssh.com" not in sftp.extensions:  # OpenSSH is known to take pieces
                 await _check_takes_pieces(sftp, url)
             return None
@@ -137,15 +143,14 @@ class SftpTransport(Transport):
             stat = _stat(sftp, await sftp.send(wire.STAT, _path(url)))
         return stat
 
-    async def _create(self, sftp: Session, url: Url) -> bytes:
-        private = uint32(wire.HAS_MODE) + uint32(0o600)
+    async def _create(self, sftp: Session, url: Url, mode: int) -> bytes:
         try:
-            return await _open(sftp, url, _CREATE_NEW, private)
+            return await _open(sftp, url, _CREATE_NEW, _mode(mode))
         except TransferError as error:
             if error.code not in (wire.NO_SUCH_FILE, wire.FAILURE):
                 raise
         await self.make_directory(url.parent)
-        return await _open(sftp, url, _CREATE_NEW, private)
+        return await _open(sftp, url, _CREATE_NEW, _mode(mode))
 
     async def check_room(self, directory: Url, size: int) -> None:
         sftp = await self.session()
@@ -177,9 +182,15 @@ class SftpTransport(Transport):
         sftp = await self.session()
         sftp.expect(await sftp.send(wire.REMOVE, _path(url)), wire.STATUS)
 
+    async def remove_tree(self, url: Url) -> None:
+        for name, stat in await self.list(url):
+            await (self.remove_tree if stat.kind == "directory" else self.remove)(url.child(name))
+        sftp = await self.session()
+        sftp.expect(await sftp.send(wire.RMDIR, _path(url)), wire.STATUS)
+
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         sftp = await self.session()
-        request = _path(url) + uint32(wire.HAS_MODE) + uint32(mode)
+        request = _path(url) + _mode(mode)
         reply = await sftp.send(wire.MKDIR, request)
         if status_of(reply) == wire.NO_SUCH_FILE and url.path != "/":
             await self.make_directory(url.parent)
@@ -212,13 +223,14 @@ class SftpTransport(Transport):
         if reply.kind != wire.STATUS:
             raise sftp.error(reply)
 
-    async def list(self, url: Url) -> Listing:
+    async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
         sftp = await self.session()
         # Without the right to enter the directory, OpenSSH would list it as empty.
         entered = sftp.send(wire.STAT, _path(url.child(".")))
         handle = string(sftp.expect(await sftp.send(wire.OPENDIR, _path(url)), wire.HANDLE).string())
         try:
             sftp.expect(await entered, wire.ATTRS)
+            await _check_any_name_fits(sftp, url)
             listing = await _read_directory(sftp, self.link, handle)
         finally:
             sftp.send(wire.CLOSE, handle)
@@ -233,6 +245,22 @@ class SftpTransport(Transport):
             name, stat = listing[index]
             listing[index] = name, stat._replace(target=os.fsdecode(fields.string()))
         return listing
+
+
+async def _check_any_name_fits(sftp: Session, directory: Url) -> None:
+    """OpenSSH leaves out of a listing each entry whose path is past the server's PATH_MAX."""
+    longest = remote_path(directory) + b"/." * (_NAME_MAX // 2 + 1)
+    if len(longest) >= _LEAST_PATH_MAX and status_of(await sftp.send(wire.STAT, string(longest))) is not None:
+        message = (
+            "the directory's path is so long that the server may leave names out of its listing; shorten it"
+        )
+        raise TransferError(Kind.INVALID, message)
+
+
+async def _check_sets_modes(sftp: Session, url: Url, mode: int) -> None:
+    """Otherwise a read-only file can get its mode only by going in one piece."""
+    if status_of(await sftp.send(wire.SETSTAT, _path(url) + _mode(mode))) not in (wire.OK, None):
+        raise unsupported("take a read-only file in pieces")
 
 
 async def _check_takes_pieces(sftp: Session, url: Url) -> None:
@@ -293,6 +321,13 @@ def _stat(sftp: Session, reply: Reply) -> Stat:
     return sftp.expect(reply, wire.ATTRS).attributes()
 
 
+def _mode(mode: int) -> bytes:
+    return uint32(wire.HAS_MODE) + uint32(mode)
+
+
 def _attributes(stat: Stat) -> bytes:
-    seconds = uint32(min(max((stat.mtime_ns or 0) // 10**9, 0), 0xFFFFFFFF))
-    return uint32(wire.HAS_MODE | wire.HAS_TIMES) + uint32(permission_bits(stat)) + 2 * seconds
+    """The access time tells other jobs' clean-up that a temporary file with an old date is in use."""
+    times = uint32(int(time.time())) + uint32(min(max((stat.mtime_ns or 0) // 10**9, 0), 0xFFFFFFFF))
+    if stat.mode is None:
+        return uint32(wire.HAS_TIMES) + times
+    return uint32(wire.HAS_MODE | wire.HAS_TIMES) + uint32(permission_bits(stat)) + times

@@ -76,7 +76,7 @@ class Fields:
         if flags & HAS_OWNER:
             self.take(8)
         mode = self.number() if flags & HAS_MODE else None
-        mtime = self.number(8) & 0xFFFFFFFF if flags & HAS_TIMES else None
+        atime, mtime = divmod(self.number(8), 1 << 32) if flags & HAS_TIMES else (None, None)
         for _ in range(2 * self.number() if flags & HAS_EXTENSIONS else 0):
             self.string()
         return Stat(
@@ -86,6 +86,7 @@ class Fields:
             settling_time(time.time() - (mtime or 0)),  # SFTP does not tell the server's time
             mode=None if mode is None else mode & 0o7777,
             mtime_ns=None if mtime is None else mtime * 10**9,
+            atime_ns=None if atime is None else atime * 10**9,
         )
 
 

@@ -1,0 +1,59 @@
+"""A tree on its way up, which may be one request or one for each entry, and what its server had before."""
+
+import asyncio
+
+from sluice.errors import Kind, TransferError
+from sluice.scheduling.backoff import GaveUp
+from sluice.scheduling.job import Job
+from sluice.scheduling.leftovers import Leftovers
+from sluice.storage.partial import TEMPORARY_NAME
+from sluice.tasks import for_each
+from sluice.transports.contract import Transport
+from sluice.urls import Url
+
+
+class UploadedTree:
+    def __init__(self, root: Url) -> None:
+        self.root = root
+        self.directories: list[Url] = []  # below the root, those with requests of their own
+        self.together = False  # it changes a tree that is there, so its files are published at once
+        self.is_new = False  # not even the root was there
+        self.failure: TransferError | None = None  # the first, of any of its files
+        self._missing: set[Url] = set()
+        self._surveying = asyncio.Lock()
+        self._surveyed = False
+
+    def lacked(self, directory: Url) -> bool:
+        """A file may overtake its directory's request, and make it as a missing parent."""
+        return self.is_new or directory in self._missing
+
+    def depth_of(self, file: Url) -> int:
+        """How many directories lie between it and the root."""
+        return file.path.count("/") - self.root.path.rstrip("/").count("/") - 1
+
+    async def survey(self, job: Job, leftovers: Leftovers) -> None:
+        """Before any of its requests changes the server. A tree that cannot be seen is taken to be there."""
+        async with self._surveying:
+            if not self._surveyed:
+                await self._survey(job.retrying_only_outages())
+                self.together = self.together and await leftovers.may_rename(job, self.root)
+                self._surveyed = True
+
+    async def _survey(self, job: Job) -> None:
+        async def look(directory: Url) -> None:
+            try:
+                await job.call(Transport.stat, directory, False)
+            except TransferError as error:
+                if error.kind is Kind.NOT_FOUND:
+                    self._missing.add(directory)
+
+        try:
+            listing = await job.call(Transport.list, self.root, False)
+            self.together = not all(TEMPORARY_NAME.fullmatch(name) for name, _ in listing)
+        except GaveUp:
+            raise
+        except TransferError as error:
+            self.is_new = error.kind is Kind.NOT_FOUND
+            self.together = not self.is_new
+        if job.host.traits.links and not self.is_new:
+            await for_each(self.directories, look)

@@ -1,0 +1,64 @@
+"""A whole and checked file on a server, under a temporary name, and how it gets its final one."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sluice.errors import Kind, TransferError
+from sluice.metadata import Stat
+from sluice.scheduling.job import Job
+from sluice.transports.contract import Transport
+from sluice.urls import Url
+
+
+class Temporary(NamedTuple):
+    url: Url
+    mark: Stat | None = None  # how it looks, where the file that it replaces looks otherwise
+    journal: str | None = None  # the path of one by which a later run can find it
+
+    async def publish(self, job: Job) -> bool:
+        """Rename it to the job's URL. False if the server takes files only under their final names.
+
+        If an answer is lost, the next try finds nothing to rename. `mark` then shows that it worked.
+        """
+        try:
+            with must_exist():
+                await job.call(Transport.rename, self.url, job.url)
+        except TransferError as error:
+            if error.kind is Kind.UNSUPPORTED and not job.host.traits.puts_pieces:
+                job.host.renames = False
+                return False
+            if not (
+                error.kind is Kind.CHANGED and self.mark and are_alike(await look(job, job.url), self.mark)
+            ):
+                raise
+        if self.journal:
+            with contextlib.suppress(OSError):
+                os.unlink(self.journal)
+        return True
+
+
+async def look(job: Job, url: Url) -> Stat | None:
+    try:
+        return await job.call(Transport.stat, url, False)
+    except TransferError as error:
+        if error.passing:
+            raise
+        return None
+
+
+def are_alike(one: Stat | None, other: Stat | None) -> bool:
+    return bool(one and other and one.same_as(other))
+
+
+@contextlib.contextmanager
+def must_exist() -> Iterator[None]:
+    try:
+        yield
+    except TransferError as error:
+        if error.kind is not Kind.NOT_FOUND:
+            raise
+        raise TransferError(
+            Kind.CHANGED, "our temporary file vanished from the server", passing=True
+        ) from None
