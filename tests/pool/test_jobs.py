@@ -81,9 +81,10 @@ def test_the_hold_reason_names_the_input_that_failed_and_not_one_that_was_stoppe
 
 @pytest.mark.parametrize("kept", ["on the access point", "at a URL"])
 def test_a_checkpoints_file_replaces_the_input_of_its_name(pool, sshd, kept):
-    store = sshd.place()
+    store, directory = sshd.place(), pool.new_directory()
     store.write("state", b"start\n")
-    script = """if [ -e saved ]; then sleep 600; fi
+    # After its checkpoint the job goes on in the same sandbox, and waits there to be evicted.
+    script = f"""if [ -e saved ]; then touch {directory}/waiting; exec sleep 600; fi
         if grep -q start state; then echo half > state; touch saved; exit 85; fi
         cp state result"""
     lines = f"""transfer_input_files = {KEYS}, {store.url("state")}
@@ -91,10 +92,8 @@ def test_a_checkpoints_file_replaces_the_input_of_its_name(pool, sshd, kept):
         transfer_checkpoint_files = state
         transfer_output_files = result
         {f"checkpoint_destination = {store.url('checkpoints')}" if kept == "at a URL" else ""}"""
-    directory = pool.new_directory()
     cluster = pool.submit(write_job(directory, script, lines))
-    query = ("condor_q", cluster, "-af", "CheckpointNumber")
-    wait_for(lambda: pool.run(*query).strip() == "0", "a checkpoint", 120, 0.5)
+    wait_for((directory / "waiting").exists, "a checkpoint", 120, 0.2)
     pool.run("condor_vacate_job", cluster)
     job = pool.wait(cluster)
     assert (job["JobStatus"], job.get("ExitCode")) == (COMPLETED, 0), job.get("HoldReason")
