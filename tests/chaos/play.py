@@ -1,11 +1,10 @@
-"""Carries out one story, and judges what it left."""
+"""Carries out one story."""
 
 import asyncio
 import contextlib
 import fcntl
 import os
 import random
-import re
 import signal
 import tempfile
 import time
@@ -16,27 +15,25 @@ from unittest import mock
 import uvloop
 
 import sluice
-from sluice.storage.partial import TEMPORARY_NAME
 from sluice.transports.contract import SMALL_FILE
+from tests.chaos.judge import Judge
 from tests.chaos.liars import behind_a_login_wall, http_liar, sftp_liar
 from tests.chaos.story import SITES
 from tests.faults.harness import Far, rewrite, tuned, worker_processes
 from tests.support.account import hand_over, new_directory, remove_tree
-from tests.support.files import MIB, edit_by_mmap, read_tree, replace_with_twin, write_aged
+from tests.support.files import MIB, edit_by_mmap, replace_with_twin, write_aged
 from tests.support.place import Place
 from tests.support.relay import Fate, Relay
 from tests.support.small_disk import fill, small_disk
 
 _HANG_SECONDS = 120
 _PACED_SECONDS = 0.4  # how long a batch lasts when a blow must find it under way
-_SERVERS_OWN_TEMPORARY = re.compile(r".*\.[0-9]{10}|\..*\.\w{6}")  # of nginx, and of rsync
 
 
 class Play:
     def __init__(self, story, servers, directory):
         self.story = story
         self.struck = Counter()  # the faults that really happened
-        self.failures = []  # honestly reported
         self._chance = random.Random(story.seed)
         self._server = servers.get(story.server)
         self._directory = directory
@@ -64,35 +61,31 @@ class Play:
             self._relay.fate = lambda number: story.fates[number] if number < len(story.fates) else Fate()
         else:
             self._there = Place(path := new_directory(self._directory), f"file://{path}")
-        self._temporary(self._there.path)
+        self.judge = Judge(self._here, self._temporary(self._there.path))
         if liar := {"scripted http": http_liar, "scripted sftp": sftp_liar}.get(story.server):
             chance = random.Random(story.seed)
             script = liar(chance, story.lies)
             server.reset(behind_a_login_wall(script, chance, self.struck) if story.login_wall else script)
         for blow, side in (("fill here", "in"), ("fill there", "out")):
-            self._destination(side).mkdir()
+            self.judge.destination(side).mkdir()
             if blow in self._blows:
-                self._stack.enter_context(small_disk(self._destination(side), 3 * self._total + MIB))
-        self._versions = {
-            name: [write_aged(self._source(name), self._chance.randbytes(size))]
+                self._stack.enter_context(small_disk(self.judge.destination(side), 3 * self._total + MIB))
+        self.judge.versions = {
+            name: [write_aged(self.judge.source(name), self._chance.randbytes(size))]
             for name, size in story.sizes.items()
         }
-        self._older = {name: write_aged(self._destination(name), self._aged(name)) for name in story.outdated}
+        self.judge.older = {
+            name: write_aged(self.judge.destination(name), self._aged(name)) for name in story.outdated
+        }
         hand_over(self._there.path)
 
     def _aged(self, name):
         """Often of the same size and time, and alike enough for rsync to build on."""
-        return self._chance.choice([b"old", b"old" + self._versions[name][0][3:]])
+        return self._chance.choice([b"old", b"old" + self.judge.versions[name][0][3:]])
 
     def _temporary(self, directory):
         self._stack.callback(remove_tree, directory)
         return directory
-
-    def _source(self, name):
-        return (self._there.path if name.startswith("in") else self._here) / name
-
-    def _destination(self, name):
-        return (self._here if name.startswith("in") else self._there.path) / name
 
     async def _perform(self):
         complaints, tasks = [], asyncio.all_tasks()
@@ -104,17 +97,17 @@ class Play:
         if self._second_writer:
             await self._wait_for(self._second_writer)
             if not self._second_writer.cancelled():
-                self._judge(self._second_writer.result())
+                self._check(self._second_writer.result())
         if batch.cancelled():
-            self._judge({})
+            self._check({})
             self._bring_twins()
             await self._wait_for(batch := asyncio.create_task(self._transfer()))
-        self._judge(batch.result())
-        if self.story.cached and not self.failures:
+        self._check(batch.result())
+        if self.story.cached and not self.judge.failures:
             self._bring_twins()
             await self._wait_for(batch := asyncio.create_task(self._transfer()))
-            self._judge(batch.result())
-        if self.story.returns_inputs and not self.failures:
+            self._check(batch.result())
+        if self.story.returns_inputs and not self.judge.failures:
             await self._wait_for(returning := asyncio.create_task(self._return_inputs()))
             returning.result()
         assert asyncio.all_tasks() == tasks, f"tasks were left: {asyncio.all_tasks() - tasks}"
@@ -122,34 +115,30 @@ class Play:
 
     def _bring_twins(self):
         """The sources stand still from now on, so a journal or the cache may give only the latest."""
-        for name, versions in self._versions.items():
-            destination = self._destination(name)
+        for name, versions in self.judge.versions.items():
+            destination = self.judge.destination(name)
             if destination.exists():
-                self._older[name] = destination.read_bytes()
+                self.judge.older[name] = destination.read_bytes()
             if self.story.twins and name.startswith("in"):
                 twin = self._chance.randbytes(len(versions[-1]))
-                versions.append(replace_with_twin(self._source(name), twin))
+                versions.append(replace_with_twin(self.judge.source(name), twin))
                 self.struck["twins"] += 1
             del versions[:-1]
 
     async def _return_inputs(self):
-        for name in [name for name in self._versions if name.startswith("in")]:
-            if size := self._destination(name).stat().st_size:
+        for name in [name for name in self.judge.versions if name.startswith("in")]:
+            if size := self.judge.destination(name).stat().st_size:
                 if self._chance.random() < 0.5:
-                    edit_by_mmap(self._destination(name), self._chance.randrange(size))
+                    edit_by_mmap(self.judge.destination(name), self._chance.randrange(size))
                 else:
                     replace_with_twin(
-                        self._source(name), self._chance.randbytes(len(self._versions[name][-1]))
+                        self.judge.source(name), self._chance.randbytes(len(self.judge.versions[name][-1]))
                     )
                 self.struck["edited or replaced inputs"] += 1
-        output = self._destination("in")
+        output = self.judge.destination("in")
         (result,) = await self._carry_out([sluice.Upload(output, self._there.url("returned"))])
         assert result.ok, result.error
-        sent, found = (
-            {name: data for name, data in read_tree(root).items() if not TEMPORARY_NAME.search(name)}
-            for root in (output, self._there.path / "returned")
-        )
-        assert [name for name in sent if found.get(name) != sent[name]] == [], "a returned input is wrong"
+        self.judge.check_the_returned_inputs(self._there.path / "returned")
 
     async def _wait_for(self, batch):
         await asyncio.wait([batch], timeout=_HANG_SECONDS)
@@ -218,8 +207,8 @@ class Play:
         content = self._chance.randbytes(
             size if in_place else self._chance.choice([size, size // 2, size + 9])
         )
-        self._versions[name].append(content)
-        rewrite(self._source(name), content, in_place=in_place)
+        self.judge.versions[name].append(content)
+        rewrite(self.judge.source(name), content, in_place=in_place)
         return True
 
     def _kill(self, _):
@@ -229,10 +218,10 @@ class Play:
         return workers
 
     def _fill_here(self, _):
-        return self._stack.enter_context(fill(self._destination("in")))
+        return self._stack.enter_context(fill(self.judge.destination("in")))
 
     def _fill_there(self, _):
-        ballast = self._stack.enter_context(fill(self._destination("out")))
+        ballast = self._stack.enter_context(fill(self.judge.destination("out")))
         return asyncio.get_running_loop().call_later(0.3, ballast.close)
 
     def _rival(self, _):
@@ -245,33 +234,8 @@ class Play:
     def _cancel(self, batch):
         return batch.cancel()
 
-    def _judge_the_changed_tree(self):
+    def _check(self, results):
+        self.judge.check(results, has_rival=bool(self._second_writer))
         if self.story.as_trees and any(name.startswith("out") for name in self.story.outdated):
-            found = read_tree(self._there.path)
-            is_new = {
-                name: found.get(name) in versions
-                for name, versions in self._versions.items()
-                if name.startswith("out") and len(versions) == 1
-            }
-            assert len(set(is_new.values())) < 2, f"the tree is torn: {is_new}"
+            self.judge.check_that_the_upload_is_not_torn()
             self.struck["changed trees"] += 1
-
-    def _judge(self, results):
-        for result in results.values():
-            if result.error:
-                assert "a fault in Sluice" not in str(result.error), str(result.error)
-                self.failures.append(result.error)
-        self._judge_the_changed_tree()
-        for side in ("in", "out"):
-            found = {f"{side}/{name}": data for name, data in read_tree(self._destination(side)).items()}
-            for name in [name for name in self._versions if name.startswith(side)]:
-                result, content = results.get(name) or results.get(side), found.pop(name, None)
-                if content not in self._versions[name]:
-                    assert content == self._older.get(name), f"{name} is a wrong file, or was lost"
-                    assert not (result and result.ok), f"{name} is a false success"
-            may_stay = side == "out" or self.failures or not results or self._second_writer
-            for name in found:
-                temporary = TEMPORARY_NAME.search(name) or _SERVERS_OWN_TEMPORARY.fullmatch(
-                    os.path.basename(name)
-                )
-                assert may_stay and temporary, f"{name} was left behind"

@@ -38,9 +38,9 @@ def test_no_wrong_file_no_hang_and_no_false_success(servers, workdir, monkeypatc
         except AssertionError as fault:
             faults.append(f"{fault}\n    in {play.story}")
         struck += play.struck
-        if play.failures and not play.struck["login walls"]:
+        if play.judge.failures and not play.struck["login walls"]:
             struck["failed"] += 1
-            print(f"seed {seed} failed after {dict(play.struck)}: {play.failures[0]}")
+            print(f"seed {seed} failed after {dict(play.struck)}: {play.judge.failures[0]}")
     print(f"seeds {seeds[0]}-{seeds[-1]}: {dict(struck)}")
     assert not faults, "\n".join(faults)
     # But for a login wall, only a local disk that stays full should fail a batch.

@@ -1,0 +1,60 @@
+"""What each file of a story may hold, and the verdict on what a batch left."""
+
+import os
+import re
+
+from sluice.storage.partial import TEMPORARY_NAME
+from tests.support.files import read_tree
+
+_SERVERS_OWN_TEMPORARY = re.compile(r".*\.[0-9]{10}|\..*\.\w{6}")  # of nginx, and of rsync
+
+
+class Judge:
+    """Its checks raise AssertionError."""
+
+    def __init__(self, here, there):
+        self._here, self._there = here, there
+        self.versions = {}  # all that each source has held
+        self.older = {}  # what each destination held before the batch
+        self.failures = []  # honestly reported
+
+    def source(self, name):
+        return (self._there if name.startswith("in") else self._here) / name
+
+    def destination(self, name):
+        return (self._here if name.startswith("in") else self._there) / name
+
+    def check(self, results, has_rival):
+        """`results` go by the name of the file or tree that each is for. A cancelled batch has none."""
+        for result in results.values():
+            if result.error:
+                assert "a fault in Sluice" not in str(result.error), str(result.error)
+                self.failures.append(result.error)
+        for side in ("in", "out"):
+            found = {f"{side}/{name}": data for name, data in read_tree(self.destination(side)).items()}
+            for name in [name for name in self.versions if name.startswith(side)]:
+                result, content = results.get(name) or results.get(side), found.pop(name, None)
+                if content not in self.versions[name]:
+                    assert content == self.older.get(name), f"{name} is a wrong file, or was lost"
+                    assert not (result and result.ok), f"{name} is a false success"
+            may_stay = side == "out" or self.failures or not results or has_rival
+            for name in found:
+                assert may_stay and _is_temporary(name), f"{name} was left behind"
+
+    def check_that_the_upload_is_not_torn(self):
+        found = read_tree(self._there)
+        is_new = {
+            name: found.get(name) in versions
+            for name, versions in self.versions.items()
+            if name.startswith("out") and len(versions) == 1
+        }
+        assert len(set(is_new.values())) < 2, f"the tree is torn: {is_new}"
+
+    def check_the_returned_inputs(self, returned):
+        found = read_tree(returned)
+        for name, sent in read_tree(self.destination("in")).items():
+            assert _is_temporary(name) or found.get(name) == sent, f"the returned input {name} is wrong"
+
+
+def _is_temporary(name):
+    return TEMPORARY_NAME.search(name) or _SERVERS_OWN_TEMPORARY.fullmatch(os.path.basename(name))
