@@ -20,6 +20,7 @@ from tests.faults.harness import (
     with_and_without_workers,
 )
 from tests.support.files import write_aged
+from tests.support.nginx import NO_LENGTHS
 from tests.support.outcomes import failure, succeeded
 
 ALGORITHMS = ["adler32", "crc32c", "md5", "sha256", "sha512"]
@@ -88,6 +89,13 @@ async def test_a_hash_is_checked_even_beside_a_sum_that_matches(http, here, dire
         )
         result = await direction(http, place, here)
         assert {"adler32", "sha256"} <= set(result.verified) if is_right else "sha256" in failure([result])
+
+
+async def test_a_wrong_pin_is_named_though_the_body_has_no_length(start_nginx, here):
+    nginx = start_nginx(server_lines=NO_LENGTHS)
+    place = nginx.place("https")
+    place.write("f", SIZE)
+    assert "md5" in failure([await download(nginx, place, here, checksum="md5:" + "0" * 32)], Kind.CORRUPT)
 
 
 @pytest.mark.parametrize(

@@ -117,9 +117,10 @@ async def test_a_key_that_may_not_overwrite_can_still_add_to_a_tree(start_sshd, 
 
 async def test_keys_that_may_only_read_or_only_write(start_sshd, workdir):
     writer, reader = rrsync_with(start_sshd, "-wo"), rrsync_with(start_sshd, "-ro")
-    sent = write_tree(workdir / "tree", {"a/f": 100})
-    await writer.put(workdir / "tree", "tree")
-    assert writer.place.read_tree("tree") == sent
+    for size in (100, 200):  # a new tree, and then a change to it
+        sent = write_tree(workdir / "tree", {"a/f": size})
+        await writer.put(workdir / "tree", "tree")
+        assert writer.place.read_tree("tree") == sent
     refused = await reader.result(Upload(workdir / "tree", reader.place.url("tree")))
     assert refused.error.kind is Kind.FORBIDDEN
     assert "read-only" in refused.error.message

@@ -244,5 +244,5 @@ def _check_span(writer: Writer, stat: Stat, start: int, length: int | None, aske
         raise bad_range(f"from {start}, not {writer.position}")
     if asked is None and length != stat.size:
         raise bad_range("a part, when the whole was asked for")
-    if not stat.ranges and length == asked:
+    if asked is not None and not stat.ranges and length == asked:
         raise bad_range(_PART_OR_WHOLE)
