@@ -57,6 +57,13 @@ async def test_files_of_every_size_go_up(site, workdir, workers):
     assert all(("size" in result.verified) == (site.name != "seaweed") for result in results)
 
 
+async def test_the_only_upload_may_go_to_a_directory_with_an_odd_name(site, workdir):
+    """XRootD cannot MOVE there, so not even the question whether it can MOVE at all has an answer."""
+    files = write_tree(workdir, {"p%20c/f": 100})
+    succeeded(await site.upload(workdir, files))
+    assert site.place.read_tree() == files
+
+
 async def test_odd_names_are_escaped_exactly_once(site, workdir):
     """rclone 9082."""
     files = write_tree(workdir / "up", {name: name.encode() for name in possible(site, ODD_NAMES)})

@@ -73,8 +73,8 @@ class Transport:
     async def check_room(self, directory: Url, size: int) -> None:
         """Raise NO_SPACE if the server tells that `size` bytes will not fit."""
 
-    async def can_rename(self, temporary: Url, url: Url) -> bool:
-        """Whether `rename` would be allowed. Nothing is at `temporary` yet."""
+    async def can_rename(self, temporary: Url, url: Url) -> bool | None:
+        """Whether the server allows `rename`, or None if it cannot take these names. Neither exists yet."""
         return True
 
     async def rename(self, temporary: Url, url: Url) -> None:

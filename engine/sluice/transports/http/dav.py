@@ -64,9 +64,14 @@ class DavTransport(HttpTransport):
             raise refusal
         return False
 
-    async def can_rename(self, temporary: Url, url: Url) -> bool:
+    async def can_rename(self, temporary: Url, url: Url) -> bool | None:
         """Moving what is not there leaves nothing behind, and 404 shows that MOVE got past the guards."""
-        response = await self._move(temporary, url, overwrite=False)
+        try:
+            response = await self._move(temporary, url, overwrite=False)
+        except TransferError as error:
+            if error.kind is not Kind.UNSUPPORTED:
+                raise
+            return None
         if response.status in (429, 503):
             self.require(response)
         if response.status == 403:
