@@ -27,7 +27,8 @@ def plan_downloads(ads: list[FileAd], context: Context) -> Plan:
     """After any fault nothing is fetched: a job cannot run on a part of its input."""
     job = context.job
     ads = [*ads, *dropped_inputs(ads, context)]
-    checkpoint = {ad for ad in ads if job.is_of_its_checkpoint(ad.url)}
+    prefix = job.checkpoint_prefix
+    checkpoint = {ad for ad in ads if prefix and ad.url.startswith(prefix)}
     earlier = earlier_files([ad for ad in ads if ad not in checkpoint], context)
     superseded = frozenset(os.path.normpath(ad.path) for ad in checkpoint) | (
         earlier if job.resumes else set()

@@ -66,10 +66,12 @@ class Job:
         has_run = bool(self.ad.number("NumJobStarts"))
         return self.ad.number("CheckpointNumber") is not None or (saves_on_eviction and has_run)
 
-    def is_of_its_checkpoint(self, url: str) -> bool:
+    @property
+    def checkpoint_prefix(self) -> str | None:
+        """How the URLs of its checkpoints' files start."""
         destination = self.ad.text("CheckpointDestination")
         job = (self.ad.text("GlobalJobId") or "").replace("#", "_")
-        return bool(destination) and url.startswith(f"{destination}/{job}")
+        return f"{destination}/{job}" if destination else None
 
     @property
     def remaps(self) -> dict[str, str]:
