@@ -15,16 +15,11 @@ _LOOK_SECONDS = 0.02
 
 
 class Verifier:
-    """False if there is no digest to check."""
-
     def __init__(self, fd: int, size: int, pinned: Digest | None, offered: Sequence[Digest] = ()) -> None:
         self._pinned = pinned
         self._expected = dict(worth_checking(pinned, offered, size))
         self._hashes = {algorithm: FileHash(algorithm, fd) for algorithm in self._expected}
         self.algorithms = tuple(self._expected)
-
-    def __bool__(self) -> bool:
-        return bool(self._expected)
 
     async def follow(self, spans: Spans) -> None:
         """Hash the finished start of the file while the rest arrives, but for a sum that the spans carry."""

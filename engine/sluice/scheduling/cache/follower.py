@@ -176,7 +176,8 @@ class Follower:
         self.touched = True
         self._empty()
         self._mirror = mirror = Mirror(self._cache.disk, partial.fd, size)
-        self._verifier = Verifier(partial.fd, size, self._pinned)
+        if self._pinned:
+            self._verifier = Verifier(partial.fd, size, self._pinned)
         job.expect(size)
         self._shown.enter_context(job.coordinator.room.reserved(partial, mirror.spans))
         self._shown.enter_context(job.showing(mirror.spans, partial.final))
