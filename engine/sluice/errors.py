@@ -95,6 +95,10 @@ def local_error(error: OSError, path: str) -> TransferError:
     return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
 
 
+def as_transfer_error(error: BaseException) -> TransferError:
+    return error if isinstance(error, TransferError) else unexpected(error)
+
+
 def unexpected(error: BaseException) -> TransferError:
     """A fault in Sluice itself. The exception's own text is left out, since it could hold a secret."""
     trace = error.__traceback__

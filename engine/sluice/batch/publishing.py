@@ -6,16 +6,16 @@ import functools
 
 from sluice.batch.files import LEFT_AS_IT_WAS, Files, Staged
 from sluice.batch.steps import Steps
-from sluice.errors import Kind, TransferError, stopped_by, unexpected
+from sluice.errors import Kind, TransferError, as_transfer_error, stopped_by
 from sluice.scheduling.backoff import GaveUp
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
+from sluice.scheduling.temporary import CLEAN_UP_SECONDS
 from sluice.tasks import for_each, with_grace
 from sluice.transports.contract import Transport, directory_in_the_way
 from sluice.urls import Url
 
 _GRACE_SECONDS = 20.0  # for renames that have begun when the batch is stopped
-_CLEAN_UP_SECONDS = 3.0
 
 
 class Publisher:
@@ -35,7 +35,7 @@ class Publisher:
     async def close(self) -> None:
         """Remove what a stopped batch has staged. A later upload sweeps away what this misses."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+            async with asyncio.timeout(CLEAN_UP_SECONDS):
                 for staged in self._files.staged.values():
                     await self._discard(staged)
 
@@ -47,10 +47,9 @@ class Publisher:
             for file in staged.values():
                 file.errand.fail(stopped_by(cause, LEFT_AS_IT_WAS))
                 file.errand.note(LEFT_AS_IT_WAS)
-            await self._discard(staged)
         else:
             await with_grace(for_each([*staged], functools.partial(self._rename, staged)), _GRACE_SECONDS)
-            await self._discard(staged)
+        await self._discard(staged)
 
     async def _check_the_way(self, staged: dict[Url, Staged]) -> None:
         """A rename that is bound to fail must not be found out after others have been made."""
@@ -77,9 +76,7 @@ class Publisher:
             else:
                 await self._files.send_again(file)
         except Exception as error:
-            file.errand.fail(
-                error if isinstance(error, TransferError) else unexpected(error), file.destination
-            )
+            file.errand.fail(as_transfer_error(error), file.destination)
 
     async def _is_renamed(self, file: Staged) -> bool:
         try:
@@ -94,7 +91,7 @@ class Publisher:
 
         async def remove(file: Staged) -> None:
             try:
-                async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                async with asyncio.timeout(CLEAN_UP_SECONDS):
                     await self._job(file).without_retries().call(Transport.remove, file.temporary.url)
             except TransferError as error:
                 if error.kind is not Kind.NOT_FOUND:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 from sluice.batch.errand import Errand
-from sluice.errors import TransferError, unexpected
+from sluice.errors import TransferError, as_transfer_error
 from sluice.urls import Origin, Url
 
 Work = Callable[[], Awaitable[object]]
@@ -84,10 +84,8 @@ class Steps:
             result.started = result.started or time.time()
             try:
                 await work()
-            except TransferError as error:
-                self.fail(errand, error, url)
             except Exception as error:
-                self.fail(errand, unexpected(error), url)
+                self.fail(errand, as_transfer_error(error), url)
             errand.pending -= 1
             result.ended = time.time()
             if len(self._active) > 1 and len(queue.runners) > self._share:

@@ -11,6 +11,8 @@ from sluice.scheduling.job import Job
 from sluice.transports.contract import Transport
 from sluice.urls import Url
 
+CLEAN_UP_SECONDS = 3.0  # for one try at removing it: what that misses, a later upload sweeps away
+
 
 class Temporary(NamedTuple):
     url: Url

@@ -16,7 +16,7 @@ from sluice.scheduling.pieces import Pieces
 from sluice.scheduling.sampling import blocks_match
 from sluice.scheduling.spans import Spans
 from sluice.scheduling.streams import LARGEST_LIGHT, Lease
-from sluice.scheduling.temporary import Temporary, are_alike, look, must_exist
+from sluice.scheduling.temporary import CLEAN_UP_SECONDS, Temporary, are_alike, look, must_exist
 from sluice.scheduling.verification import Verifier
 from sluice.storage.checksums import EMPTY_SUMS
 from sluice.storage.journal import Journal, Record, Span, source_key, sweep_journals, upload_journal_path
@@ -27,7 +27,6 @@ from sluice.transports.contract import Finish, Transport
 from sluice.urls import Url
 
 _MOST_EARLY_STREAMS = 16
-_CLEAN_UP_SECONDS = 3.0
 _LANDING_SECONDS = 0.5
 _TOO_LARGE_TO_READ_TWICE = 1024**3
 
@@ -102,8 +101,9 @@ class FileUpload:
         """False if it must be done again in a plainer way: in one piece, or straight to the final name."""
         job, host = self._job, self._job.host
         in_pieces = host.takes_pieces and self._size > host.first_piece
-        renames = await self._leftovers.may_rename(job, job.url.parent)
-        target = self._leftovers.temporary_for(job, job.url.parent, job.url.name) if renames else None
+        directory = job.url.parent
+        renames = await self._leftovers.may_rename(job, directory)
+        target = self._leftovers.temporary_for(job, directory, job.url.name) if renames else None
         self._temporary = target
         recognizable = False  # the file could not be taken for the one that it replaces
         if target and in_pieces:
@@ -239,16 +239,15 @@ class FileUpload:
         job = self._job
         if self._temporary:
             try:
-                async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                async with asyncio.timeout(CLEAN_UP_SECONDS):
                     await self._remove(self._temporary)
             except (TransferError, TimeoutError):
                 self._leftovers.abandon(job, self._temporary)
             self._temporary = None  # not before, since a cancellation must lead to another try
 
     async def _remove(self, temporary: Url) -> None:
-        job = self._job
         try:
-            await job.attempt(await job.host.streams.brief(), Transport.remove, temporary)
+            await self._job.without_retries().call(Transport.remove, temporary)
         except TransferError as error:
             if not (self._in_the_air and error.kind is Kind.NOT_FOUND):
                 raise

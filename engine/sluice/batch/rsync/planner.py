@@ -11,7 +11,7 @@ from sluice.batch.rsync.piles import Ends, Parcel, Pile, Way, place, worth_a_run
 from sluice.batch.rsync.server import Server, may_be_a_link
 from sluice.batch.rsync.shipment import Shipment
 from sluice.batch.steps import Steps
-from sluice.errors import TransferError, unexpected
+from sluice.errors import TransferError, as_transfer_error
 from sluice.metadata import Stat
 from sluice.scheduling.backoff import GaveUp
 from sluice.scheduling.coordinator import Coordinator
@@ -146,7 +146,7 @@ class Planner:
             try:
                 await work()
             except Exception as error:
-                failure = error if isinstance(error, TransferError) else unexpected(error)
+                failure = as_transfer_error(error)
                 for parcel in parcels:
                     if not parcel.done:
                         self.finish(parcel, failure)

@@ -12,7 +12,7 @@ from sluice.batch.rsync.server import Server
 from sluice.batch.rsync.uploads import Uploads
 from sluice.batch.steps import Steps
 from sluice.batch.uploaded_tree import UploadedTree
-from sluice.errors import TransferError, unexpected
+from sluice.errors import TransferError, as_transfer_error
 from sluice.scheduling.coordinator import Coordinator
 from sluice.scheduling.job import Job
 from sluice.tasks import for_each
@@ -43,7 +43,7 @@ class RsyncRequests:
         try:
             server = await Server.meet(Job(self._coordinator, far, errands[0].result))
         except Exception as error:
-            failure = error if isinstance(error, TransferError) else unexpected(error)
+            failure = as_transfer_error(error)
             for errand in errands:
                 self._steps.fail(errand, failure, _far(errand))
             return
@@ -67,7 +67,7 @@ class RsyncRequests:
             try:
                 await planner.survey(errand)
             except Exception as error:
-                obstacles[errand.tree] = error if isinstance(error, TransferError) else unexpected(error)
+                obstacles[errand.tree] = as_transfer_error(error)
 
         await for_each({errand.tree: errand for errand in errands if errand.tree}.values(), survey)
         for errand in errands:

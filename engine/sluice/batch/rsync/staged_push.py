@@ -14,14 +14,12 @@ from sluice.batch.rsync.planner import Planner
 from sluice.batch.rsync.push import Push
 from sluice.batch.rsync.shipment import CHECKS
 from sluice.errors import TransferError, local_error
-from sluice.scheduling.temporary import Temporary
+from sluice.scheduling.temporary import CLEAN_UP_SECONDS, Temporary
 from sluice.tasks import to_the_end
 from sluice.transports.contract import Transport
 from sluice.transports.rsync.contract import RsyncCalls
 from sluice.transports.rsync.output import handled
 from sluice.urls import Url
-
-_CLEAN_UP_SECONDS = 3.0
 
 
 class StagedPush(Push):
@@ -78,5 +76,5 @@ class StagedPush(Push):
     async def _remove(self, stage: Url) -> None:
         """One short try: what it misses, a later upload sweeps away."""
         with contextlib.suppress(TransferError, TimeoutError):
-            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+            async with asyncio.timeout(CLEAN_UP_SECONDS):
                 await self.job.without_retries().call(Transport.remove_tree, stage)
