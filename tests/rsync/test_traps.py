@@ -13,6 +13,7 @@ import pytest
 import sluice
 from sluice import Download, Kind, Probe, Retrying, Upload
 from sluice.storage.partial import unique_name
+from sluice.transports.rsync.transport import RsyncTransport
 from sluice.workers.launch import rsh_command
 from tests.rsync.conftest import Mover, describe, mover_on, patch, restricted_mover_on
 from tests.support.account import hand_over
@@ -162,6 +163,31 @@ async def test_without_sftp_failures_name_their_cause_and_spare_other_files(rest
     kinds = [result.error and result.error.kind for result in results]
     assert kinds == [Kind.FORBIDDEN, None, Kind.FORBIDDEN, Kind.NOT_FOUND]
     assert os.listdir(workdir) == ["out"]
+
+
+async def test_a_lock_met_while_asking_what_arrived_fails_no_file(restricted, sshd, workdir, monkeypatch):
+    place = restricted.place
+    place.write_tree({"out/closed/old": 10})
+    (place.path / "out/closed").chmod(0o555)
+    write_tree(workdir / "out", {"closed/f": 10, "open/f": 10})
+    lock, rsync, refused = os.open(sshd.home, os.O_RDONLY), RsyncTransport.rsync, []
+
+    async def locked_for_two_dry_runs(self, meter, tools, run):
+        if "--dry-run" in run.options and len(refused) < 2:
+            refused.append(run)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            return await rsync(self, meter, tools, run)
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+    monkeypatch.setattr(RsyncTransport, "rsync", locked_for_two_dry_runs)
+    requests = [Upload(workdir / "out" / name, place.url(f"out/{name}")) for name in ("closed/f", "open/f")]
+    try:
+        closed, opened = await restricted.results(*requests)
+    finally:
+        os.close(lock)
+    assert (closed.error.kind, opened.error, len(refused)) == (Kind.FORBIDDEN, None, 2)
 
 
 @pytest.mark.parametrize("end", ["the server", "this machine"])

@@ -57,8 +57,9 @@ class Push(Shipment):
             return set(), error
         # rsync names what it sent, not what was stored. A dry run tells which files are in place.
         options = ("--dry-run", "--checksum", *ITEMIZE, "--copy-links")
-        output, _ = await self.run(run._replace(options=options, basis=None, delay=False))
-        return handled(output, only_unchanged=True), error
+        output, trouble = await self.run(run._replace(options=options, basis=None, delay=False))
+        # Until the dry run has answered, it is not known whose failure `error` is.
+        return handled(output, only_unchanged=True), trouble if trouble and trouble.passing else error
 
     @contextlib.contextmanager
     def source(self) -> Iterator[str]:
