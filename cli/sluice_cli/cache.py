@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from sluice import load_settings
+from sluice.cache import upkeep
+from sluice.cache.store import Stored
 from sluice.config.schema import Node
 from sluice.config.units import format_size, parse_size
 from sluice.errors import local_error, one_line
-from sluice.storage.cache import upkeep
-from sluice.storage.cache.store import Stored
-from sluice.storage.nodelocal import prune_nodelocal
+from sluice.nodelocal.sets import prune_nodelocal
 from sluice_cli.status import misuse
 
 _COLUMNS = "{:<16}  {:<12}  {:>10}  {:<7}  {}"

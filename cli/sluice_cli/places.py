@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from sluice import Settings
-from sluice.urls import HTTP_SCHEMES, SCHEMES, Url, escape, file_url, parse_url, redact
+from sluice.schemes import SCHEMES
+from sluice.urls import Url, escape, file_url, parse_url, redact
 from sluice_cli.status import misuse
 
 _SCP = re.compile(r"(?:([^/:]+)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(.*)", re.DOTALL)
@@ -46,11 +47,11 @@ class Remote:
 
     @property
     def has_directories(self) -> bool:
-        return self.url.origin.scheme not in ("http", "https")
+        return self.url.origin.traits.lists_directories
 
     def child(self, name: str) -> "Remote":
         path, mark, query = self.text, "", ""
-        if self.url.origin.scheme in HTTP_SCHEMES:
+        if self.url.origin.traits.has_query:
             path, mark, query = self.text.partition("#")[0].partition("?")
         return Remote(f"{path.rstrip('/')}/{escape(name)}{mark}{query}")
 

@@ -1,30 +1,17 @@
 """Concurrent, chunked and verified file transfer over HTTP, WebDAV, SFTP and rsync."""
 
-from sluice.api import probe, transfer, transfer_blocking
-from sluice.config import load_settings
-from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError
-from sluice.events import Event, FileDone, FileProgress, Progress, Retrying
-from sluice.model import Download, Finding, Options, Probe, Request, Result, Upload
+# The names of `api` are loaded at first use, so that `sluice.schemes` can be read without them.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sluice.api import *  # noqa: F403
+else:
 
-__all__ = [
-    "Download",
-    "Event",
-    "FileDone",
-    "FileProgress",
-    "Finding",
-    "Kind",
-    "Options",
-    "Probe",
-    "Progress",
-    "Request",
-    "Result",
-    "Retrying",
-    "Settings",
-    "TransferError",
-    "Upload",
-    "load_settings",
-    "probe",
-    "transfer",
-    "transfer_blocking",
-]
+    def __getattr__(name: str) -> object:
+        import sluice.api
+
+        if name != "__all__" and name not in sluice.api.__all__:
+            raise AttributeError(f"module 'sluice' has no attribute {name!r}")
+        return getattr(sluice.api, name)
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -4,8 +4,31 @@ from collections.abc import Iterable
 
 from sluice.config import load_settings
 from sluice.config.schema import Settings
-from sluice.events import Listener
-from sluice.model import Finding, Options, Request, Result
+from sluice.errors import Kind, TransferError
+from sluice.events import Event, FileDone, FileProgress, Listener, Progress, Retrying
+from sluice.model import Download, Finding, Options, Probe, Request, Result, Upload
+
+__all__ = [
+    "Download",
+    "Event",
+    "FileDone",
+    "FileProgress",
+    "Finding",
+    "Kind",
+    "Options",
+    "Probe",
+    "Progress",
+    "Request",
+    "Result",
+    "Retrying",
+    "Settings",
+    "TransferError",
+    "Upload",
+    "load_settings",
+    "probe",
+    "transfer",
+    "transfer_blocking",
+]
 
 _DEFAULT_OPTIONS = Options()
 
@@ -47,7 +70,11 @@ def transfer_blocking(
 
     import uvloop
 
-    if asyncio._get_running_loop():
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
         raise RuntimeError("an event loop is running in this thread; use `await sluice.transfer(...)`")
     return uvloop.run(transfer(requests, settings, options=options, on_event=on_event))
 

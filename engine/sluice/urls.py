@@ -7,10 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from sluice.errors import Kind, TransferError
-
-HTTP_SCHEMES = ("http", "https", "dav", "davs")
-SSH_SCHEMES = ("sftp", "rsyncssh")
-SCHEMES = (*HTTP_SCHEMES, *SSH_SCHEMES, "file", "nodelocal")
+from sluice.schemes import SCHEMES, Scheme
 
 _URL = re.compile(r"(?:([\w.+-]+)\+)?([A-Za-z][A-Za-z0-9]*)://([^/?#]*)(.*)", re.DOTALL)
 _AUTHORITY = re.compile(r"(?:(.*)@)?(\[[0-9A-Fa-f:.]+\]|[\w.-]*)(?::([0-9]{0,5}))?")
@@ -18,7 +15,8 @@ _PRINTED = re.compile(r"([^/@?#]*:/+|)([^/?#]*)(.*)", re.DOTALL)  # any text: sc
 _SURELY_A_HOST = re.compile(
     r"[^:]*|(?:.*@)?(?:\[[0-9A-Fa-f:.]+\]|[0-9]+(?:\.[0-9]+){3}|localhost)(?::[0-9]+)?"
 )
-_NO_QUERY = ("sftp:", "rsyncssh:", "nodelocal:")
+# A file URL that names a host is a mistake, perhaps for one with a secret in its query.
+_NO_QUERY = tuple(f"{name}:" for name, scheme in SCHEMES.items() if not scheme.has_query and name != "file")
 _ONLY_A_PATH = ("file:///", "nraorsync:///")
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _GRANTS_ACCESS = re.compile(
@@ -38,6 +36,11 @@ class Origin(NamedTuple):
     user: str | None = None
     password: str | None = None
     token_name: str | None = None
+    referrer: "Origin | None" = None  # it redirected us here, and any credentials are its own
+
+    @property
+    def traits(self) -> Scheme:
+        return SCHEMES[self.scheme]
 
     @property
     def address(self) -> str:
@@ -126,7 +129,7 @@ def without_fragment(text: str, url: str) -> str:
 
 
 def parse_url(text: str) -> Url:
-    """Escapes stay as typed, so a signed URL is sent byte for byte. Only HTTP URLs have a query."""
+    """Escapes stay as typed, so a signed URL is sent byte for byte."""
     parts = _URL.fullmatch(text)
     if not parts or _NO_BYTE.search(text):
         raise _invalid(text, "it should look like https://host/path or sftp://host/path")
@@ -134,7 +137,7 @@ def parse_url(text: str) -> Url:
     origin = _parse_origin(text, scheme.lower(), authority, token_name)
     if "@" in rest and _may_end_in_a_password(authority, origin):
         raise _invalid(text, "it is unclear where its password ends; write / as %2F and @ as %40")
-    if origin.scheme in HTTP_SCHEMES:
+    if origin.traits.has_query:
         path, _, query = rest.partition("#")[0].partition("?")
         return Url(origin, escape_illegal(path) or "/", escape_illegal(query))
     if "\0" in rest or "%00" in rest:
@@ -150,7 +153,7 @@ def escape_illegal(typed: str) -> str:
 def _parse_origin(text: str, scheme: str, authority: str, token_name: str | None) -> Origin:
     if scheme not in SCHEMES:
         raise _invalid(text, f"the scheme {scheme} is not one of {', '.join(SCHEMES)}")
-    if token_name and scheme not in HTTP_SCHEMES:
+    if token_name and not SCHEMES[scheme].takes_token:
         raise _invalid(text, f"{scheme} takes no token, so remove {token_name}+")
     parts = _AUTHORITY.fullmatch(authority)
     if not parts or (parts[3] and not 0 < int(parts[3]) < 65536):
@@ -163,7 +166,7 @@ def _parse_origin(text: str, scheme: str, authority: str, token_name: str | None
     if not host:
         raise _invalid(text, "it names no host")
     user, colon, password = (login or "").partition(":")
-    if colon and scheme not in HTTP_SCHEMES:
+    if colon and not SCHEMES[scheme].takes_password:
         raise _invalid(text, f"{scheme} takes a key, not a password")
     return Origin(
         scheme,

@@ -6,9 +6,9 @@ that matter are picked from plainly written lines, and the engine reads the file
 
 import os
 
+from sluice.schemes import PLUGIN_SCHEMES
 from sluice_plugin import __version__
 
-SCHEMES = ("http", "https", "dav", "davs", "file", "sftp", "rsyncssh", "nraorsync", "nodelocal")
 SITE_DIRECTORY = "/etc/sluice"
 
 
@@ -17,7 +17,7 @@ def advert() -> str:
         chosen, node_directory = _skim_site_files()
     except (OSError, ValueError):
         chosen, node_directory = _load_site_files()
-    schemes = [scheme for scheme in SCHEMES if chosen is None or scheme in chosen]
+    schemes = [scheme for scheme in PLUGIN_SCHEMES if chosen is None or scheme in chosen]
     if "nodelocal" in schemes and not (node_directory and os.path.isdir(node_directory)):
         schemes.remove("nodelocal")
     return (
@@ -52,7 +52,7 @@ def _skim_site_files() -> tuple[tuple[str, ...] | None, str | None]:
             chosen = strings
         else:
             raise ValueError(key)
-    if not set(chosen or ()) <= set(SCHEMES):
+    if not set(chosen or ()) <= set(PLUGIN_SCHEMES):
         raise ValueError(chosen)
     return chosen, node_directory
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sluice import Options, Settings, load_settings
 from sluice.config import Named
-from sluice_plugin.advert import SCHEMES
+from sluice.schemes import PLUGIN_SCHEMES
 from sluice_plugin.job import Job, scheme_of
 from sluice_plugin.sandbox import DOWNLOAD_RECORD, KNOWN_HOSTS, NRAO_KEY, SETTINGS, USUAL_KEYS, Sandbox
 
@@ -62,7 +62,7 @@ class Context:
 
     def serves(self, url: str) -> bool:
         """False for an ordinary file, and for a scheme that is left to another plugin."""
-        return scheme_of(url) in (self.settings.plugin.schemes or SCHEMES)
+        return scheme_of(url) in (self.settings.plugin.schemes or PLUGIN_SCHEMES)
 
 
 def _curl_settings(job: Job) -> list[Named]:

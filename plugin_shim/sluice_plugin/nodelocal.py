@@ -41,7 +41,7 @@ def release_sets(urls: list[str], context: Context) -> None:
     _check_unread(names, urls)
     if context.job.shares_account:  # nothing was kept, and what is there is not this person's
         return
-    from sluice.storage.nodelocal import Sets
+    from sluice.nodelocal.sets import Sets
 
     with contextlib.closing(Sets.of_caller(context.settings.node)) as sets:
         for kept in sets.names():

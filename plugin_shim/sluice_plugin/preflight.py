@@ -1,7 +1,7 @@
 """Faults that would lose a job's output, found while its input is fetched."""
 
 from sluice import Kind, Probe, TransferError
-from sluice.urls import SSH_SCHEMES, parse_url, redact
+from sluice.urls import parse_url, redact
 from sluice_plugin import nraorsync
 from sluice_plugin.context import Context
 from sluice_plugin.job import scheme_of
@@ -22,7 +22,7 @@ def check_outputs(context: Context) -> list[Probe]:
             _check_nodelocal(context)
         url = nraorsync.engine_url(typed, context)
         origin = parse_url(url).origin
-        if origin.scheme in SSH_SCHEMES:
+        if origin.traits.ssh:
             probes[origin] = Probe(url)
     return list(probes.values())
 

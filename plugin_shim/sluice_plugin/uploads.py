@@ -3,7 +3,8 @@
 import os
 
 from sluice import TransferError, Upload
-from sluice.urls import HTTP_SCHEMES, escape
+from sluice.schemes import SCHEMES
+from sluice.urls import escape
 from sluice_plugin import nodelocal, nraorsync
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
@@ -59,7 +60,8 @@ class _Planner:
 
 def _below(directory: str, name: str) -> str:
     """After a query or fragment, the name would be no part of the path: outputs would replace each other."""
-    if scheme_of(directory) not in HTTP_SCHEMES:
+    scheme = SCHEMES.get(scheme_of(directory))
+    if not (scheme and scheme.has_query):
         return f"{directory}/{escape(name)}"
     path, mark, query = directory.partition("#")[0].partition("?")
     return f"{path.rstrip('/') if mark else path}/{escape(name)}{mark}{query}"

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sluice.storage.cache.entry import PAGE, Entry
+from sluice.cache.entry import PAGE, Entry
 from tests.support.account import account, new_directory, unprivileged
 from tests.support.daemon import wait_for
 from tests.support.files import MIB

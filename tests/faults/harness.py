@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 import sluice
-from sluice.scheduling import backoff
+from sluice.hosts import backoff
 from tests.support.files import KIB
 from tests.support.place import Place
 from tests.support.relay import Relay

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from sluice import Download, Kind, Upload
+from sluice.file_transfer.checkpoints import Checkpoints
+from sluice.hosts.tuner import Tuner
 from sluice.metadata import Stat
-from sluice.scheduling.checkpoints import Checkpoints
-from sluice.scheduling.tuner import Tuner
-from sluice.storage.journal import Journal, Record, Span, source_key, upload_journal_path
+from sluice.storage.journal import Journal, JournalEntry, Span, source_key, upload_journal_path
 from sluice.storage.partial import Partial, unique_name
 from sluice.urls import parse_url
 from tests.faults.harness import (
@@ -329,7 +329,7 @@ def test_a_journal_of_version_1_still_opens(here, home):
     url = parse_url("https://data.example.org/visibilities.ms?run=7&X-Amz-Signature=0")
     stat = Stat("file", 10_000_000, '"65a0-989680" 1700000000', digests=(("adler32", "0a1b2c3d"),))
     spans = [Span(0, 4194304, 123456789), Span(6291456, 7000000, 987654321)]
-    assert record == Record(source_key(url.identity, stat), "4242", "adler32", spans)
+    assert record == JournalEntry(source_key(url.identity, stat), "4242", "adler32", spans)
     name = "32555ea38401d8c7d7731c8d6b57df6b7c9a130b3ab6527532be85cdce0af950.journal"
     assert (
         upload_journal_path("/data/out", "@sftp://mover/out?") == f"{home}/.local/state/sluice/uploads/{name}"

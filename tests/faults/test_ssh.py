@@ -11,7 +11,7 @@ import pytest
 
 from sluice import Download, Kind, Options, Upload
 from sluice.network import ssh
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.workers import worker
 from tests.faults.harness import PIECE, SIZE, Far, carry_out, download, first, holds, until, upload
 from tests.support.files import MIB, write_aged, write_tree
@@ -116,7 +116,7 @@ async def test_a_bit_that_is_flipped_on_the_way_never_reaches_the_file(far, here
 
 async def test_a_long_link_has_more_than_two_mib_in_flight(sftp, here, monkeypatch):
     """asyncssh's default window"""
-    monkeypatch.setattr(Link, "round_trip", property(lambda _: 0.05, lambda *_: None), raising=False)
+    monkeypatch.setattr(Connector, "round_trip", property(lambda _: 0.05, lambda *_: None), raising=False)
     place = sftp.place()
     place.write("f", 100)
     windows = []

@@ -8,7 +8,7 @@ import pytest
 from sluice import Download, Kind, Options, Upload
 from sluice.config.schema import Retry
 from sluice.errors import TransferError
-from sluice.scheduling.backoff import Backoff, GaveUp
+from sluice.hosts.backoff import Backoff, GaveUp
 from tests.faults.harness import (
     BRIEF,
     PIECE,

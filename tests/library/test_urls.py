@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sluice import Kind, TransferError
-from sluice.urls import HTTP_SCHEMES, SCHEMES, Origin, escape, file_url, parse_url, redact
+from sluice.schemes import SCHEMES
+from sluice.urls import Origin, escape, file_url, parse_url, redact
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 punctuation = st.text("%/?#@:+ &=;[].\\\n2Faé")
@@ -86,7 +87,7 @@ def test_a_local_path_survives_as_a_url(name):
 
 
 @seeded
-@given(st.sampled_from(HTTP_SCHEMES), on_the_wire, on_the_wire)
+@given(st.sampled_from(["http", "https", "dav", "davs"]), on_the_wire, on_the_wire)
 def test_what_is_legal_on_the_wire_is_never_respelled(scheme, path, query):
     url = parse_url(f"{scheme}://host/{path}?{query}")
     assert (url.path, url.query) == (f"/{path}", query)

@@ -7,9 +7,9 @@ import itertools
 import pytest
 
 from sluice import Download, Upload, load_settings, transfer
+from sluice.hosts.limits import Limiter
 from sluice.network.interfaces import Interface
 from sluice.network.throttle import Buckets, Pacer
-from sluice.scheduling.limits import Limiter
 from tests.support.files import KIB, MIB, read_tree, write_tree
 from tests.support.place import Place
 

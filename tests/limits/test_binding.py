@@ -61,9 +61,9 @@ async def test_a_card_that_cannot_reach_the_host_leaves_its_work_to_the_others(n
 async def test_work_moves_off_a_card_that_goes_down(nginx, workdir, monkeypatch):
     place, looks = nginx.place(), []
 
-    def is_up(card):
-        looks.append(card)
-        return card.name != "127.0.0.7" or len(looks) < 8
+    def is_up(interface):
+        looks.append(interface)
+        return interface.name != "127.0.0.7" or len(looks) < 8
 
     monkeypatch.setattr(Interface, "is_up", is_up)
     result = await fetch(
@@ -114,9 +114,9 @@ class OldKernelSocket(socket.socket):
 
 @pytest.mark.parametrize(("family", "peer"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")])
 def test_before_linux_5_7_the_cards_address_is_bound(family, peer):
-    (card,) = resolve_interfaces(["lo"])
+    (interface,) = resolve_interfaces(["lo"])
     with OldKernelSocket(family) as sock:
-        card.bind(sock, (peer, 1))
+        interface.bind(sock, (peer, 1))
         assert sock.getsockname()[0] == peer
 
 

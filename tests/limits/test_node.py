@@ -9,15 +9,15 @@ import time
 import pytest
 
 from sluice import Download, load_settings, transfer
+from sluice.hosts.ledger import Ledger, Posting
+from sluice.hosts.node_share import NodeShare, fair_share
 from sluice.network.throttle import Buckets
-from sluice.scheduling.node_share import NodeShare, fair_share
-from sluice.storage.ledger import Ledger, Posting
 from tests.support.account import unprivileged
 from tests.support.files import MIB
 
 HUNGRY_NEIGHBOUR = """
 import math, sys, time
-from sluice.storage.ledger import Ledger, Posting
+from sluice.hosts.ledger import Ledger, Posting
 ledger = Ledger(sys.argv[1])
 ledger.post(Posting({"*": math.inf}, {"127.0.0.1": (2, 2)}), lifetime=30)
 print(flush=True)

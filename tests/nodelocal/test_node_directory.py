@@ -5,8 +5,8 @@ import pytest
 
 from sluice import TransferError
 from sluice.config.schema import Node
+from sluice.nodelocal.sets import Sets, prune_nodelocal
 from sluice.storage.node_directory import for_each_user, private_directory
-from sluice.storage.nodelocal import Sets, prune_nodelocal
 
 OTHER, ANOTHER = 54321, 54322
 

@@ -8,7 +8,7 @@ import pytest
 
 import sluice.config.files
 import sluice_plugin.advert
-from sluice.config.values import PLUGIN_SCHEMES
+from sluice.schemes import PLUGIN_SCHEMES
 from tests.support.plugin import PLUGIN
 
 EVERYWHERE = set(PLUGIN_SCHEMES) - {"nodelocal"}
@@ -96,7 +96,8 @@ def test_plain_settings_are_advertised_without_any_library(site_file):
 import sluice_plugin.main, sluice_plugin.advert
 sluice_plugin.advert.advert(); print(*set(sys.modules) - before)"""
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert set(loaded) <= {"gc", "sluice_plugin", "sluice_plugin.main", "sluice_plugin.advert"}
+    ours = {"sluice", "sluice.schemes", "sluice_plugin", "sluice_plugin.main", "sluice_plugin.advert"}
+    assert set(loaded) <= {"gc", *ours}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from sluice import Kind, TransferError
 from sluice.bounds import MAX_RETRY_AFTER
 from sluice.config.schema import Retry
-from sluice.scheduling.backoff import Backoff, GaveUp
+from sluice.hosts.backoff import Backoff, GaveUp
 
 AWAY = TransferError(Kind.CONTACT, "away", passing=True)
 

@@ -4,8 +4,8 @@ import zlib
 import crc32c
 import pytest
 
-from sluice.scheduling.spans import Spans
-from sluice.scheduling.splitting import Running, piece_size, plan_relief
+from sluice.file_transfer.spans import Spans
+from sluice.file_transfer.splitting import Running, piece_size, plan_split
 from sluice.storage.pieces import OpenFile, Piece
 from tests.support.files import MIB
 
@@ -46,19 +46,19 @@ def test_a_file_is_shared_evenly_but_a_huge_one_in_pieces_of_seconds():
 
 def test_a_free_stream_takes_about_half_of_the_piece_that_would_end_last():
     pieces = [Running(10 * MIB, 100 * MIB, 10.0), Running(100 * MIB, 100 * MIB, 10.0)]
-    relief = plan_relief(pieces, 10 * MIB, 0.01)
-    assert relief.slow == 1
-    assert 50 * MIB < relief.keep < 52 * MIB
+    split = plan_split(pieces, 10 * MIB, 0.01)
+    assert split.slow == 1
+    assert 50 * MIB < split.keep < 52 * MIB
 
 
 def test_a_crawling_piece_loses_all_that_is_left():
-    assert plan_relief([Running(MIB, 1000, 10.0)], 10 * MIB, 0.01).keep == 0
+    assert plan_split([Running(MIB, 1000, 10.0)], 10 * MIB, 0.01).keep == 0
 
 
 def test_the_last_bytes_do_not_wait_for_a_stream_that_is_still_connecting():
-    assert plan_relief([Running(2 * MIB, 0, 0.2, cold=True)], 50 * MIB, 0.15).keep == 0
+    assert plan_split([Running(2 * MIB, 0, 0.2, cold=True)], 50 * MIB, 0.15).keep == 0
 
 
 def test_a_piece_that_is_nearly_done_or_only_just_started_is_not_taken_for_slow():
-    assert plan_relief([Running(MIB, 100 * MIB, 2.0)], 50 * MIB, 0.05) is None
-    assert plan_relief([Running(2 * MIB, 0, 0.2)], 50 * MIB, 0.05) is None
+    assert plan_split([Running(MIB, 100 * MIB, 2.0)], 50 * MIB, 0.05) is None
+    assert plan_split([Running(2 * MIB, 0, 0.2)], 50 * MIB, 0.05) is None

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from sluice.scheduling.sampling import choose_blocks
+from sluice.file_transfer.sampling import choose_blocks
 from sluice.storage.journal import Span
 from tests.support.files import KIB, MIB
 

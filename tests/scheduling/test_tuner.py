@@ -1,9 +1,9 @@
-from sluice.scheduling.tuner import Tuner
-from sluice.transports import TRAITS
+from sluice.hosts.tuner import Tuner
+from sluice.schemes import SCHEMES
 
 
-def tuner_at(round_trip, fixed=None, limit=None, cards=1):
-    tuner = Tuner(TRAITS["https"], fixed, most=128, cards=cards, limit=limit)
+def tuner_at(round_trip, fixed=None, limit=None, interfaces=1):
+    tuner = Tuner(SCHEMES["https"], fixed, most=128, interfaces=interfaces, limit=limit)
     tuner.connected(round_trip)
     return tuner
 
@@ -61,4 +61,4 @@ def test_a_fixed_number_stays():
 
 def test_a_low_limit_needs_few_streams_but_every_card_gets_some():
     assert tuner_at(0.05, limit=1e6).bulk == 2
-    assert tuner_at(0.0002, cards=4).bulk >= 4
+    assert tuner_at(0.0002, interfaces=4).bulk >= 4

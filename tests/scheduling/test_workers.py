@@ -4,7 +4,7 @@ import pytest
 
 from sluice import Download, Options, load_settings, transfer
 from sluice.workers import pool
-from sluice.workers.worker import Usage
+from sluice.workers.worker import TimeSpent
 from tests.support.files import KIB, MIB
 
 
@@ -15,9 +15,9 @@ class BusyWorker:
         pass
 
     @property
-    def usage(self):
+    def time_spent(self):
         self.seconds += 1
-        return Usage(cpu=self.seconds)
+        return TimeSpent(cpu=self.seconds)
 
     def start(self, *_):
         pass

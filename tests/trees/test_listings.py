@@ -9,7 +9,7 @@ import pytest
 
 from sluice import Download, Kind, load_settings, transfer
 from sluice.bounds import MAX_TREE_DEPTH
-from sluice.transports.local import LocalTransport
+from sluice.transports.local.transport import LocalTransport
 from sluice.transports.sftp.transport import SftpTransport
 from tests.support.files import read_tree
 from tests.support.outcomes import failure, succeeded

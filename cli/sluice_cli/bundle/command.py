@@ -14,8 +14,8 @@ import click
 
 from sluice import Kind, TransferError
 from sluice.config.units import format_size
-from sluice.config.values import PLUGIN_SCHEMES
 from sluice.errors import local_error
+from sluice.schemes import PLUGIN_SCHEMES
 from sluice_cli.bundle.carried import gather
 from sluice_cli.status import misuse
 

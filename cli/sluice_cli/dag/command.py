@@ -11,7 +11,7 @@ from sluice.config.units import parse_duration
 from sluice_cli.dag import nodelog, scripts, submit
 from sluice_cli.dag.dagfile import Dag
 from sluice_cli.dag.groups import find_groups
-from sluice_cli.dag.record import Attempt, Record
+from sluice_cli.dag.record import Attempt, GroupRecord
 from sluice_cli.dag.releases import usage_of
 from sluice_cli.dag.rewrite import write_dag
 from sluice_cli.dag.text import logical_lines, read_text, write_text
@@ -110,7 +110,7 @@ def post(
     def note() -> None:
         cluster = scripts.cluster_of(job_id)
         outcome = nodelog.read_outcome(log or nodelog.find_node_log(), cluster)
-        record = Record(f"job {cluster}", wait, attempts=(Attempt("", outcome.machines),))
+        record = GroupRecord(f"job {cluster}", wait, attempts=(Attempt("", outcome.machines),))
         write_text(include_file, f"{submit.follower_commands(record)}sluice_parent_cluster = {cluster}\n")
 
     scripts.end_node(note, status, script)

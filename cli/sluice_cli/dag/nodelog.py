@@ -18,7 +18,7 @@ _SUBMIT, _EXECUTE, _ABORTED = "000", "001", "009"
 _MACHINE = (r'(?m)^\s*Machine = "([\w.:-]+)"$', r"(?m)^\s*SlotName: (?:.*@)?([\w.:-]+)$")
 
 
-class Outcome(NamedTuple):
+class NodeOutcome(NamedTuple):
     machines: tuple[str, ...]  # where each job of the cluster ran last
     keepers: tuple[str, ...]  # those that said they have nodelocal://
     removal: str | None  # why a job was removed
@@ -33,7 +33,7 @@ def find_node_log() -> Path:
     return Path(said.partition("<")[2] if said else str(dagman_out).replace(".dagman.out", ".nodes.log"))
 
 
-def read_outcome(log: Path, cluster: int) -> Outcome:
+def read_outcome(log: Path, cluster: int) -> NodeOutcome:
     last_runs: dict[int, str] = {}
     removal = None
     for event in _backwards(log, b" (%03d." % cluster, b"\n...\n"):
@@ -47,7 +47,7 @@ def read_outcome(log: Path, cluster: int) -> Outcome:
             break
     runs = [(machine, event) for event in last_runs.values() if (machine := _machine(event))]
     keepers = {machine for machine, event in runs if re.search(r"PluginMethods = .*nodelocal", event)}
-    return Outcome(tuple(sorted({machine for machine, _ in runs})), tuple(sorted(keepers)), removal)
+    return NodeOutcome(tuple(sorted({machine for machine, _ in runs})), tuple(sorted(keepers)), removal)
 
 
 def _machine(event: str) -> str | None:

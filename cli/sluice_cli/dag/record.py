@@ -18,7 +18,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Record:
+class GroupRecord:
     leader: str
     wait: int  # seconds
     hold_claim: int = 0
@@ -29,7 +29,7 @@ class Record:
         return self.attempts[-1] if self.attempts else Attempt(scope="")
 
     @classmethod
-    def load(cls, path: Path) -> "Record":
+    def load(cls, path: Path) -> "GroupRecord":
         try:
             fields = json.loads(read_text(path))
             if (version := fields.pop("version")) != VERSION:

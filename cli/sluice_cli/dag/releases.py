@@ -21,7 +21,7 @@ class Release(NamedTuple):
     sets: list[str]  # none stands for all of the group's
 
 
-class Usage(NamedTuple):
+class SetUsage(NamedTuple):
     sets: set[str]
     mentioned: bool  # nodelocal:// stands in the node's description
     hidden: bool  # a part of the description cannot be seen yet
@@ -45,12 +45,12 @@ def plan_releases(group: Group) -> list[Release]:
     return [Release(list(usages), []), *(Release(sorted(after), sets) for after, sets in early.items())]
 
 
-def usage_of(node: Node) -> Usage:
+def usage_of(node: Node) -> SetUsage:
     written = node.description
     if written is None:
         written = _submit_text(node.directory / node.submit_file)
     if written is None:
-        return Usage(set(), mentioned=False, hidden=True, complete=False)
+        return SetUsage(set(), mentioned=False, hidden=True, complete=False)
     values = {"job": node.name} | {name: variable.value for name, variable in node.variables.items()}
     text = "\n".join([*(line.text for line in logical_lines(written)), *values.values()])
     # A macro that the description sets itself may have another value than VARS gives it.
@@ -60,7 +60,7 @@ def usage_of(node: Node) -> Usage:
     plain = {name for name in names if re.fullmatch(r"[\w.-]+", name)}
     hidden = bool(_READS_MORE.search(text))
     may_change = "PRE" in node.scripts or "$ENV(" in text.upper() or ")://" in text
-    return Usage(plain, bool(names), hidden, complete=plain == names and not hidden and not may_change)
+    return SetUsage(plain, bool(names), hidden, complete=plain == names and not hidden and not may_change)
 
 
 @functools.lru_cache(maxsize=64)

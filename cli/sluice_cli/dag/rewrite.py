@@ -10,7 +10,7 @@ from urllib.parse import quote
 from sluice.errors import local_error
 from sluice_cli.dag.dagfile import Dag, Node, Script
 from sluice_cli.dag.groups import Group
-from sluice_cli.dag.record import Record
+from sluice_cli.dag.record import GroupRecord
 from sluice_cli.dag.releases import Release, plan_releases
 from sluice_cli.dag.scripts import NOTHING_TO_RELEASE
 from sluice_cli.dag.submit import POLICIES
@@ -114,7 +114,7 @@ def _write_state(state: Path, groups: list[Group], wait: int, hold_claim: int) -
     write_text(state / "sluice", f'exec {shlex.quote(sys.executable)} -Pm sluice_cli "$@"\n')
     for group in groups:
         path = Path(_file(state, group.leader.name, "json"))
-        record = Record.load(path) if os.path.exists(path) else Record(group.leader.name, wait)
+        record = GroupRecord.load(path) if os.path.exists(path) else GroupRecord(group.leader.name, wait)
         replace(record, wait=wait, hold_claim=hold_claim).save(path)
         for node in group.members:
             if node.description is not None:

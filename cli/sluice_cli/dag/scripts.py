@@ -17,7 +17,7 @@ import click
 from sluice import TransferError
 from sluice.errors import local_error, one_line
 from sluice_cli.dag import nodelog, submit
-from sluice_cli.dag.record import Attempt, Record
+from sluice_cli.dag.record import Attempt, GroupRecord
 from sluice_cli.dag.text import read_text, write_text
 from sluice_cli.status import complain, misuse
 
@@ -41,7 +41,7 @@ def before(leader: bool, record_path: Path, original: Path, placed: Path, script
     with _failures_reported():
         if script and (status := _run(script)):
             _exit_as(status)
-        record, description = Record.load(record_path), read_text(original)
+        record, description = GroupRecord.load(record_path), read_text(original)
         if leader:
             record = replace(record, attempts=(*record.attempts, Attempt(f"dag-{os.urandom(6).hex()}")))
             record.save(record_path)
@@ -75,7 +75,7 @@ def after(
         if outcome.removal:
             _report(f"node {node} was removed: {outcome.removal.removeprefix('Sluice: ')}")
         if leader and outcome.machines:
-            record = Record.load(record_path)
+            record = GroupRecord.load(record_path)
             attempt = replace(record.latest, machines=outcome.machines, keepers=outcome.keepers)
             replace(record, attempts=(*record.attempts[:-1], attempt)).save(record_path)
 
@@ -91,7 +91,7 @@ def after(
 def before_release(record_path: Path, placed: Path, sets: Sequence[str]) -> None:
     """Write the job that releases sets, or skip the node. A DAG never fails for want of a release."""
     try:
-        if description := submit.release_description(Record.load(record_path), list(sets)):
+        if description := submit.release_description(GroupRecord.load(record_path), list(sets)):
             write_text(placed, description)
             return
     except TransferError as error:
@@ -110,7 +110,7 @@ def after_release(everything: bool, record_path: Path, node: str, status: int) -
         _report(f"node {node} did not finish, so its nodelocal files stay until they expire")
     if everything:
         with contextlib.suppress(TransferError):
-            record = Record.load(record_path)
+            record = GroupRecord.load(record_path)
             replace(record, attempts=(replace(record.latest, keepers=()),)).save(record_path)
 
 

@@ -3,7 +3,7 @@
 import re
 
 from sluice.config.units import format_duration
-from sluice_cli.dag.record import Record
+from sluice_cli.dag.record import GroupRecord
 from sluice_cli.dag.text import logical_lines
 
 # How each policy is extended, under both of its spellings. The attributes are defined below.
@@ -41,7 +41,7 @@ def insert_before_queue(description: str, commands: str) -> str:
     return "\n".join([*(line.raw for line in lines), "", commands, "queue", ""])
 
 
-def leader_commands(record: Record) -> str:
+def leader_commands(record: GroupRecord) -> str:
     return _lines(
         "ulog_execute_attrs = $(ulog_execute_attrs:Machine) Machine HasFileTransferPluginMethods",
         *_membership(record),
@@ -49,7 +49,7 @@ def leader_commands(record: Record) -> str:
     )
 
 
-def follower_commands(record: Record) -> str:
+def follower_commands(record: GroupRecord) -> str:
     """A job that uses nodelocal:// runs only on the leader's machine; another prefers it for a while."""
     machines = record.latest.machines
     if len(machines) == 1:
@@ -77,7 +77,7 @@ def follower_commands(record: Record) -> str:
     )
 
 
-def release_description(record: Record, sets: list[str]) -> str | None:
+def release_description(record: GroupRecord, sets: list[str]) -> str | None:
     """A job for each attempt that may have left files, or None if there is none. The plugin does the work."""
     attempts = record.attempts[-1:] if sets else record.attempts
     places = [f"  {machine} {attempt.scope}" for attempt in attempts for machine in attempt.keepers]
@@ -105,12 +105,12 @@ def release_description(record: Record, sets: list[str]) -> str | None:
     )
 
 
-def _membership(record: Record) -> list[str]:
+def _membership(record: GroupRecord) -> list[str]:
     scope = [f'MY.SluiceScope = "{record.latest.scope}"'] if record.latest.scope else []
     return [*scope, f"keep_claim_idle = {record.hold_claim}"] if record.hold_claim else scope
 
 
-def _policies(record: Record, may_run: str, stranded: str, why: str) -> list[str]:
+def _policies(record: GroupRecord, may_run: str, stranded: str, why: str) -> list[str]:
     held = f"{_HELD_BY_NODELOCAL} && time() - EnteredCurrentStatus > {record.wait}"
     ours = f'strcat("Sluice: ", JobStatus == 5 ? HoldReason : {why})'
     commands = [

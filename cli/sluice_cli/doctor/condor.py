@@ -10,7 +10,7 @@ from typing import Any
 
 from sluice import Settings
 from sluice.config.units import format_duration
-from sluice.config.values import PLUGIN_SCHEMES
+from sluice.schemes import PLUGIN_SCHEMES
 from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
 
 _SNIPPET = "copy config/htcondor/50-sluice.conf to /etc/condor/config.d/"

@@ -13,8 +13,8 @@ from cryptography import x509
 from sluice import Settings, TransferError
 from sluice.config.schema import Auth
 from sluice.config.units import format_duration
+from sluice.network.connector import Route
 from sluice.network.credentials import authorization
-from sluice.network.link import Route
 from sluice.network.ssh_identity import load_keys
 from sluice.network.tls import tls_context
 from sluice.urls import Origin

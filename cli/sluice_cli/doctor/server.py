@@ -7,7 +7,6 @@ from pathlib import Path
 import sluice
 from sluice import Finding, Kind, Settings, TransferError
 from sluice.config.units import format_duration, format_rate, format_size
-from sluice.urls import HTTP_SCHEMES, SSH_SCHEMES
 from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
 from sluice_cli.places import Remote
 from sluice_cli.settings import user_options
@@ -40,7 +39,7 @@ def check_server(settings: Settings, remote: Remote) -> Iterator[Verdict]:
     limit = settings.for_host(origin.host).limits.bandwidth
     if limit:
         yield note(f"limits.bandwidth holds this host to {format_rate(limit)}")
-    if origin.scheme in (*HTTP_SCHEMES, *SSH_SCHEMES) and found.round_trip:
+    if found.round_trip:
         yield ok(f"the round trip is {format_duration(found.round_trip)}")
         for knob, direction in (("tcp_rmem", "download"), ("tcp_wmem", "upload")):
             yield from check_buffer(Path("/proc/sys/net/ipv4", knob), direction, found.round_trip, limit)

@@ -5,15 +5,15 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from sluice.batch.caching import Caching
-from sluice.batch.errand import Errand
+from sluice.batch.transfer import Transfer
 from sluice.batch.uploaded_tree import UploadedTree
 from sluice.errors import Kind, TransferError, stopped_by
+from sluice.file_transfer.coordinator import Coordinator
+from sluice.file_transfer.leftovers import Leftovers
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.temporary import Temporary
+from sluice.file_transfer.upload import FileUpload
 from sluice.metadata import Stat
-from sluice.scheduling.coordinator import Coordinator
-from sluice.scheduling.job import Job
-from sluice.scheduling.leftovers import Leftovers
-from sluice.scheduling.temporary import Temporary
-from sluice.scheduling.upload import FileUpload
 from sluice.transports.contract import Transport
 from sluice.urls import LOCAL, Url
 
@@ -23,7 +23,7 @@ LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
 class Staged(NamedTuple):
     """A file that has arrived, and waits for the rest of its tree."""
 
-    errand: Errand
+    transfer: Transfer
     source: Url
     destination: Url
     temporary: Temporary
@@ -42,13 +42,13 @@ class Files:
         self._sources: dict[Url, Url] = {}  # by destination
 
     def announce(self, size: int | None) -> None:
-        tally = self._coordinator.tally
-        tally.files_total += 1
-        tally.bytes_total += size or 0
+        progress = self._coordinator.progress
+        progress.files_total += 1
+        progress.bytes_total += size or 0
 
-    def claim(self, errand: Errand, source: Url, destination: Url) -> None:
+    def claim(self, transfer: Transfer, source: Url, destination: Url) -> None:
         """Raises TransferError if the file is not to be moved."""
-        if cause := errand.spoiled_by:
+        if cause := transfer.spoiled_by:
             raise stopped_by(cause, LEFT_AS_IT_WAS)
         rival = self._sources.setdefault(destination, source)
         if rival is not source and rival != source:
@@ -56,92 +56,109 @@ class Files:
                 Kind.INVALID, f"{rival} and {source} would both become {destination}; rename one"
             )
 
-    async def move(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
+    async def move(self, transfer: Transfer, source: Url, destination: Url, size: int | None) -> Stat:
         """The file must have been announced. If the source turns out to be a directory, nothing is moved."""
-        self.claim(errand, source, destination)
-        return await self._move(errand, source, destination, size, errand.stages)
+        self.claim(transfer, source, destination)
+        return await self._move(transfer, source, destination, size, transfer.stages)
 
-    async def move_listed(self, errand: Errand, source: Url, destination: Url, size: int | None) -> Stat:
+    async def move_listed(self, transfer: Transfer, source: Url, destination: Url, size: int | None) -> Stat:
         """For a source that is known to be a file."""
-        stat = await self.move(errand, source, destination, size)
+        stat = await self.move(transfer, source, destination, size)
         if stat.kind == "directory":
             raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
         return stat
 
     def stage(self, file: Staged) -> None:
-        file.errand.pending += 1
-        self._coordinator.tally.bytes_staged += file.stat.size or 0
-        self.staged[file.errand.tree][file.temporary.url] = file
+        file.transfer.pending += 1
+        self._coordinator.progress.bytes_staged += file.stat.size or 0
+        self.staged[file.transfer.tree][file.temporary.url] = file
 
     async def published(self, file: Staged) -> None:
-        job = Job(self._coordinator, file.destination, file.errand.result, file.stat.size)
+        operation = Operation(self._coordinator, file.destination, file.transfer.result, file.stat.size)
         self._unstage(file)
-        await self._delivered(file.errand, job, file.source, file.destination, file.stat, file.verified)
+        await self._delivered(
+            file.transfer, operation, file.source, file.destination, file.stat, file.verified
+        )
 
     async def send_again(self, file: Staged) -> None:
         """For one whose temporary name is gone, or of no use. The others are being published already."""
-        await self._move(file.errand, file.source, file.destination, file.stat.size, stage=False)
+        await self._move(file.transfer, file.source, file.destination, file.stat.size, stage=False)
         self._unstage(file)
 
     def _unstage(self, file: Staged) -> None:
-        file.errand.pending -= 1
-        file.errand.result.ended = time.time()
-        self._coordinator.tally.bytes_staged -= file.stat.size or 0
+        file.transfer.pending -= 1
+        file.transfer.result.ended = time.time()
+        self._coordinator.progress.bytes_staged -= file.stat.size or 0
 
     async def _move(
-        self, errand: Errand, source: Url, destination: Url, size: int | None, stage: bool
+        self, transfer: Transfer, source: Url, destination: Url, size: int | None, stage: bool
     ) -> Stat:
-        job = Job(
-            self._coordinator, source if destination.origin is LOCAL else destination, errand.result, size
+        operation = Operation(
+            self._coordinator, source if destination.origin is LOCAL else destination, transfer.result, size
         )
         verified: tuple[str, ...] = ()
         temporary = None
         if self._options.dry_run:
-            stat = await Job(self._coordinator, source, errand.result).call(Transport.stat, source, False)
+            stat = await Operation(self._coordinator, source, transfer.result).call(
+                Transport.stat, source, False
+            )
         elif destination.origin is not LOCAL:
-            upload = FileUpload(job, source.file_path, self.leftovers, self._options.durable, stage)
+            upload = FileUpload(operation, source.file_path, self.leftovers, self._options.durable, stage)
             stat, verified, temporary = await upload.run(), upload.verified, upload.staged
         else:
             if stage:
-                temporary = Temporary(self.leftovers.temporary_for(job, destination.parent, destination.name))
-            stat, verified = await self._download(errand, job, destination, size, temporary)
+                temporary = Temporary(
+                    self.leftovers.temporary_for(operation, destination.parent, destination.name)
+                )
+            stat, verified = await self._download(transfer, operation, destination, size, temporary)
         if stat.kind == "directory":
-            self._coordinator.tally.files_total -= 1
+            self._coordinator.progress.files_total -= 1
             self._sources.pop(destination, None)
         elif temporary:
-            job.progressed()
-            self.stage(Staged(errand, source, destination, temporary, stat, verified))
+            operation.progressed()
+            self.stage(Staged(transfer, source, destination, temporary, stat, verified))
         else:
-            await self._delivered(errand, job, source, destination, stat, verified)
+            await self._delivered(transfer, operation, source, destination, stat, verified)
         return stat
 
     async def _delivered(
-        self, errand: Errand, job: Job, source: Url, destination: Url, stat: Stat, verified: tuple[str, ...]
+        self,
+        transfer: Transfer,
+        operation: Operation,
+        source: Url,
+        destination: Url,
+        stat: Stat,
+        verified: tuple[str, ...],
     ) -> None:
-        path = errand.near(source, destination).file_path
-        job.delivered(errand.far(source, destination), path, stat.size or 0, verified)
-        await self.caching.keep(errand, destination, path, stat)
+        path = transfer.local(source, destination).file_path
+        operation.delivered(transfer.remote(source, destination), path, stat.size or 0, verified)
+        await self.caching.keep(transfer, destination, path, stat)
 
     async def _download(
-        self, errand: Errand, job: Job, destination: Url, size: int | None, temporary: Temporary | None
+        self,
+        transfer: Transfer,
+        operation: Operation,
+        destination: Url,
+        size: int | None,
+        temporary: Temporary | None,
     ) -> tuple[Stat, tuple[str, ...]]:
         durable = self._options.durable
         waiting = None
         while True:
-            download = self.caching.downloader(job, size)(
-                job,
+            download = self.caching.downloader(operation, size)(
+                operation,
                 destination.file_path,
-                flush=durable or errand.upload,  # once a job's output is sent, the sandbox is gone
+                flush=durable or transfer.upload,  # once a job's output is sent, the sandbox is gone
                 resumable=durable,
-                pinned=errand.pinned,
+                pinned=transfer.pinned,
                 size=size,
             )
             try:
                 return await download.run(temporary.url.file_path if temporary else None), download.verified
             except TransferError as error:
                 # To a job's output, a mounted file system is the server, and a full one is waited for.
-                if not (error.kind is Kind.NO_SPACE and errand.upload and self._options.patient):
+                if not (error.kind is Kind.NO_SPACE and transfer.upload and self._options.patient):
                     raise
                 error.passing = True
-                waiting = waiting or Job(self._coordinator, destination, errand.result)
+                waiting = waiting or Operation(self._coordinator, destination, transfer.result)
                 await waiting.recover(error, time.monotonic())

@@ -2,30 +2,29 @@
 
 import os
 
-from sluice.batch.errand import Errand
+from sluice.batch.transfer import Transfer
 from sluice.batch.uploaded_tree import UploadedTree
 from sluice.model import Upload
-from sluice.transports import TRAITS
 from sluice.urls import Url, file_url
 
 
-def group_uploads(errands: list[Errand]) -> None:
+def group_uploads(transfers: list[Transfer]) -> None:
     """A tree is a directory's request with all requests below it, or those that name it as their `tree`."""
     uploads = [
-        it for it in errands if it.upload and TRAITS[it.destination.origin.scheme].renames is not False
+        it for it in transfers if it.upload and it.destination.origin.traits.temporary_names is not False
     ]
     directories = {it: _ends(it) for it in uploads if os.path.isdir(it.source.file_path)}
     grouping = _Grouping(set(directories.values()))
-    for errand in uploads:
-        assert isinstance(errand.request, Upload)
-        named = errand.request.tree
-        if errand in directories:
-            near, far = directories[errand]
-            errand.tree = grouping.tree_of(near, far, named)
-            if errand.tree and errand.tree.root != far:
-                errand.tree.directories.append(errand.destination)
-        elif (named or directories) and errand.source.name == errand.destination.name:
-            errand.tree = grouping.tree_of(errand.source.parent, errand.destination.parent, named)
+    for transfer in uploads:
+        assert isinstance(transfer.request, Upload)
+        named = transfer.request.tree
+        if transfer in directories:
+            local, remote = directories[transfer]
+            transfer.tree = grouping.tree_of(local, remote, named)
+            if transfer.tree and transfer.tree.root != remote:
+                transfer.tree.directories.append(transfer.destination)
+        elif (named or directories) and transfer.source.name == transfer.destination.name:
+            transfer.tree = grouping.tree_of(transfer.source.parent, transfer.destination.parent, named)
 
 
 class _Grouping:
@@ -34,26 +33,27 @@ class _Grouping:
         self._by_root: dict[Url, UploadedTree] = {}
         self._known: dict[object, UploadedTree | None] = {}
 
-    def tree_of(self, near: Url, far: Url, named: str | os.PathLike[str] | None) -> UploadedTree | None:
-        """Of the directory `near`, which goes to `far`."""
-        key = near, far, named
+    def tree_of(self, local: Url, remote: Url, named: str | os.PathLike[str] | None) -> UploadedTree | None:
+        """Of the directory `local`, which goes to `remote`."""
+        key = local, remote, named
         if key not in self._known:
-            root = self._root(near, far, file_url(named).path.rstrip("/") + "/" if named else None)
+            root = self._root(local, remote, file_url(named).path.rstrip("/") + "/" if named else None)
             self._known[key] = self._by_root.setdefault(root, UploadedTree(root)) if root else None
         return self._known[key]
 
-    def _root(self, near: Url, far: Url, top: str | None) -> Url | None:
+    def _root(self, local: Url, remote: Url, top: str | None) -> Url | None:
         root = None
         while True:
-            if (near, far) in self._directories or (top and f"{near.path}/".startswith(top)):
-                root = far
-            if near.name != far.name or near.name in ("", "..") or far.path == "/~":
+            if (local, remote) in self._directories or (top and f"{local.path}/".startswith(top)):
+                root = remote
+            if local.name != remote.name or local.name in ("", "..") or remote.path == "/~":
                 return root
-            near, far = near.parent, far.parent
+            local, remote = local.parent, remote.parent
 
 
-def _ends(errand: Errand) -> tuple[Url, Url]:
-    near, far = (
-        Url(url.origin, url.path.rstrip("/") or "/", url.query) for url in (errand.source, errand.destination)
+def _ends(transfer: Transfer) -> tuple[Url, Url]:
+    local, remote = (
+        Url(url.origin, url.path.rstrip("/") or "/", url.query)
+        for url in (transfer.source, transfer.destination)
     )
-    return near, far
+    return local, remote

@@ -5,12 +5,12 @@ import contextlib
 import functools
 
 from sluice.batch.files import LEFT_AS_IT_WAS, Files, Staged
-from sluice.batch.steps import Steps
+from sluice.batch.work_queue import WorkQueue
 from sluice.errors import Kind, TransferError, as_transfer_error, stopped_by
-from sluice.scheduling.backoff import GaveUp
-from sluice.scheduling.coordinator import Coordinator
-from sluice.scheduling.job import Job
-from sluice.scheduling.temporary import CLEAN_UP_SECONDS
+from sluice.file_transfer.coordinator import Coordinator
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.temporary import CLEAN_UP_SECONDS
+from sluice.hosts.backoff import GaveUp
 from sluice.tasks import for_each, with_grace
 from sluice.transports.contract import Transport, directory_in_the_way
 from sluice.urls import Url
@@ -19,18 +19,18 @@ _GRACE_SECONDS = 20.0  # for renames that have begun when the batch is stopped
 
 
 class Publisher:
-    def __init__(self, coordinator: Coordinator, steps: Steps, files: Files) -> None:
+    def __init__(self, coordinator: Coordinator, queue: WorkQueue, files: Files) -> None:
         self._coordinator = coordinator
-        self._steps = steps
+        self._queue = queue
         self._files = files
 
     async def publish(self) -> None:
         """Once every file of the batch has arrived or failed."""
         for staged in self._files.staged.values():
             first = next(iter(staged.values()))
-            self._steps.add(first.errand, first.destination, functools.partial(self._publish, staged))
-        await self._steps.wait()
-        self._coordinator.tally.bytes_staged = 0
+            self._queue.add(first.transfer, first.destination, functools.partial(self._publish, staged))
+        await self._queue.wait()
+        self._coordinator.progress.bytes_staged = 0
 
     async def close(self) -> None:
         """Remove what a stopped batch has staged. A later upload sweeps away what this misses."""
@@ -40,18 +40,18 @@ class Publisher:
                     await self._discard(staged)
 
     async def _publish(self, staged: dict[Url, Staged]) -> None:
-        errand = next(iter(staged.values())).errand
-        if not errand.spoiled_by:
-            await self._check_the_way(staged)
-        if cause := errand.spoiled_by:
+        transfer = next(iter(staged.values())).transfer
+        if not transfer.spoiled_by:
+            await self._check_for_obstacles(staged)
+        if cause := transfer.spoiled_by:
             for file in staged.values():
-                file.errand.fail(stopped_by(cause, LEFT_AS_IT_WAS))
-                file.errand.note(LEFT_AS_IT_WAS)
+                file.transfer.fail(stopped_by(cause, LEFT_AS_IT_WAS))
+                file.transfer.note(LEFT_AS_IT_WAS)
         else:
             await with_grace(for_each([*staged], functools.partial(self._rename, staged)), _GRACE_SECONDS)
         await self._discard(staged)
 
-    async def _check_the_way(self, staged: dict[Url, Staged]) -> None:
+    async def _check_for_obstacles(self, staged: dict[Url, Staged]) -> None:
         """A rename that is bound to fail must not be found out after others have been made."""
         directories: dict[Url, dict[str, Staged]] = {}
         for file in staged.values():
@@ -59,11 +59,11 @@ class Publisher:
 
         async def check(directory: Url) -> None:
             files = directories[directory]
-            job = self._job(next(iter(files.values()))).retrying_only_outages()
+            operation = self._operation(next(iter(files.values()))).retrying_only_outages()
             with contextlib.suppress(TransferError):  # one may be allowed to write where one may not look
-                for name, stat in await job.call(Transport.list, directory, False):
+                for name, stat in await operation.call(Transport.list, directory, False):
                     if stat.kind == "directory" and (file := files.get(name)):
-                        file.errand.fail(directory_in_the_way(), file.destination)
+                        file.transfer.fail(directory_in_the_way(), file.destination)
 
         await for_each(directories, check, at_once=32)
 
@@ -76,11 +76,11 @@ class Publisher:
             else:
                 await self._files.send_again(file)
         except Exception as error:
-            file.errand.fail(as_transfer_error(error), file.destination)
+            file.transfer.fail(as_transfer_error(error), file.destination)
 
     async def _is_renamed(self, file: Staged) -> bool:
         try:
-            return await file.temporary.publish(self._job(file))
+            return await file.temporary.publish(self._operation(file))
         except TransferError as error:
             if error.kind is not Kind.CHANGED or isinstance(error, GaveUp):
                 raise
@@ -92,7 +92,7 @@ class Publisher:
         async def remove(file: Staged) -> None:
             try:
                 async with asyncio.timeout(CLEAN_UP_SECONDS):
-                    await self._job(file).without_retries().call(Transport.remove, file.temporary.url)
+                    await self._operation(file).without_retries().call(Transport.remove, file.temporary.url)
             except TransferError as error:
                 if error.kind is not Kind.NOT_FOUND:
                     raise
@@ -104,5 +104,5 @@ class Publisher:
             )
         staged.clear()
 
-    def _job(self, file: Staged) -> Job:
-        return Job(self._coordinator, file.destination, file.errand.result)
+    def _operation(self, file: Staged) -> Operation:
+        return Operation(self._coordinator, file.destination, file.transfer.result)

@@ -3,9 +3,9 @@
 import asyncio
 
 from sluice.errors import Kind, TransferError
-from sluice.scheduling.backoff import GaveUp
-from sluice.scheduling.job import Job
-from sluice.scheduling.leftovers import Leftovers
+from sluice.file_transfer.leftovers import Leftovers
+from sluice.file_transfer.operation import Operation
+from sluice.hosts.backoff import GaveUp
 from sluice.storage.partial import TEMPORARY_NAME
 from sluice.tasks import for_each
 from sluice.transports.contract import Transport
@@ -31,29 +31,29 @@ class UploadedTree:
         """How many directories lie between it and the root."""
         return file.path.count("/") - self.root.path.rstrip("/").count("/") - 1
 
-    async def survey(self, job: Job, leftovers: Leftovers) -> None:
+    async def survey(self, operation: Operation, leftovers: Leftovers) -> None:
         """Before any of its requests changes the server. A tree that cannot be seen is taken to be there."""
         async with self._surveying:
             if not self._surveyed:
-                await self._survey(job.retrying_only_outages())
-                self.together = self.together and await leftovers.may_rename(job, self.root)
+                await self._survey(operation.retrying_only_outages())
+                self.together = self.together and await leftovers.may_rename(operation, self.root)
                 self._surveyed = True
 
-    async def _survey(self, job: Job) -> None:
+    async def _survey(self, operation: Operation) -> None:
         async def look(directory: Url) -> None:
             try:
-                await job.call(Transport.stat, directory, False)
+                await operation.call(Transport.stat, directory, False)
             except TransferError as error:
                 if error.kind is Kind.NOT_FOUND:
                     self._missing.add(directory)
 
         try:
-            listing = await job.call(Transport.list, self.root, False)
+            listing = await operation.call(Transport.list, self.root, False)
             self.together = not all(TEMPORARY_NAME.fullmatch(name) for name, _ in listing)
         except GaveUp:
             raise
         except TransferError as error:
             self.is_new = error.kind is Kind.NOT_FOUND
             self.together = not self.is_new
-        if job.host.traits.links and not self.is_new:
+        if operation.host.traits.has_modes and not self.is_new:
             await for_each(self.directories, look)

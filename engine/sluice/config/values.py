@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from sluice.config import units
 from sluice.config.hosts import canonical_host
-from sluice.urls import SCHEMES
+from sluice.schemes import PLUGIN_SCHEMES
 
-PLUGIN_SCHEMES = (*SCHEMES, "nraorsync")
 _UNLIMITED = ("unlimited", "none", "off")
 
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from sluice.bounds import MAX_TOKEN_BYTES
 from sluice.errors import Kind, TransferError
-from sluice.network.link import Route
+from sluice.network.connector import Route
 
 _TOKEN = re.compile(r"[!-~]+")
 
@@ -23,12 +23,12 @@ def basic(user: str, password: str) -> str:
 
 
 def authorization(route: Route) -> str | None:
-    origin = route.origin
+    origin = route.origin.referrer or route.origin
     if origin.token_name:
         return "Bearer " + _named_token(origin.token_name, route.options.token_directory)
     if origin.user:
         return basic(origin.user, origin.password or "")
-    if origin.scheme in ("https", "davs") and host_matches(origin.host, route.settings.auth.token_hosts):
+    if origin.traits.tls and host_matches(origin.host, route.settings.auth.token_hosts):
         token = _discovered_token()
         return "Bearer " + token if token else None
     return None

@@ -11,7 +11,7 @@ import asyncssh
 
 from sluice.errors import Kind, TransferError
 from sluice.network import ssh_identity
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.network.ssh_receiving import LeanReceiving
 from sluice.network.ssh_sending import LeanSending
 
@@ -21,7 +21,7 @@ _FIRST_TO_PENALISE = (9, 8)  # of OpenSSH
 _HANDSHAKE_SECONDS, _HANDSHAKE_ROUND_TRIPS = 1.0, 12
 
 
-class _Witness(asyncssh.SSHClient):
+class _HandshakeObserver(asyncssh.SSHClient):
     """Watches a handshake. It remembers a host key that was not trusted, so that the error can show it."""
 
     key: asyncssh.SSHKey | None = None
@@ -50,11 +50,11 @@ def lost(cause: object = None) -> TransferError:
 class SshConnection:
     """Connects at first use. A failure to connect is given to every later caller too."""
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, connector: Connector) -> None:
+        self.connector = connector
         self._hops: list[asyncssh.SSHClientConnection] = []
         self._connecting: asyncio.Task[asyncssh.SSHClientConnection] | None = None
-        self._witness = _Witness()  # of the latest hop
+        self._observer = _HandshakeObserver()  # of the latest hop
         self._began = 0.0
 
     async def get(self) -> asyncssh.SSHClientConnection:
@@ -64,7 +64,7 @@ class SshConnection:
             self._connecting.add_done_callback(lambda done: done.cancelled() or done.exception())
         connection = await asyncio.shield(self._connecting)
         # Once the caller has asked for its channel: sshd does not set TCP_NODELAY until a session runs.
-        asyncio.get_running_loop().call_soon(self.link.acknowledge_at_once)
+        asyncio.get_running_loop().call_soon(self.connector.acknowledge_at_once)
         return connection
 
     async def close(self) -> None:
@@ -78,25 +78,25 @@ class SshConnection:
                 hop.abort()
 
     async def _finish_logging_in(self) -> None:
-        deadline = self._began + _HANDSHAKE_SECONDS + _HANDSHAKE_ROUND_TRIPS * self.link.round_trip
+        deadline = self._began + _HANDSHAKE_SECONDS + _HANDSHAKE_ROUND_TRIPS * self.connector.round_trip
         while (task := self._connecting) and not task.done():
-            if time.monotonic() > deadline or not self._witness.may_be_penalised:
+            if time.monotonic() > deadline or not self._observer.may_be_penalised:
                 return
             await asyncio.wait([task], timeout=0.01)
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
-        origin, ssh = self.link.route.origin, self.link.route.settings.ssh
+        origin, ssh = self.connector.route.origin, self.connector.route.settings.ssh
         connection = await self._hop(origin.host, origin.port or ssh.port, origin.user or ssh.user, (), 0)
         LeanSending(connection)
         LeanReceiving(connection)
-        self.link.established()
+        self.connector.established()
         return connection
 
     async def _hop(
         self, host: str, port: int | None, user: str | None, jumps: Any, depth: int
     ) -> asyncssh.SSHClientConnection:
         options = self._options(host, port, user, jumps)
-        route = self.link.route
+        route = self.connector.route
         config = options.config
         files: Any = [config.get(name) or [] for name in ("UserKnownHostsFile", "GlobalKnownHostsFile")]
         trusted = ssh_identity.known_hosts(route, [*files[0], *files[1]])
@@ -104,21 +104,21 @@ class SshConnection:
         if isinstance(options.tunnel, str) and options.tunnel != "none":
             way["tunnel"] = await self._jump(options.tunnel, depth + 1)
         elif not options.proxy_command:
-            way["sock"] = await self.link.connect(options.host, options.port)
+            way["sock"] = await self.connector.connect(options.host, options.port)
         elif route.interface:
             raise TransferError(Kind.INVALID, f"the ProxyCommand for {host} cannot be bound to an interface")
-        witness = self._witness = _Witness()
+        observer = self._observer = _HandshakeObserver()
         try:
             connection = await asyncssh.connect(
                 host, port or (), options=options, config=self._config_files(),
-                known_hosts=trusted, client_factory=lambda: witness, **way,
+                known_hosts=trusted, client_factory=lambda: observer, **way,
             )  # fmt: skip
         except asyncio.CancelledError:
             if "sock" in way:  # asyncssh may not have taken it over yet
                 way["sock"].close()
             raise
         except asyncssh.HostKeyNotVerifiable as error:
-            raise _untrusted(options, trusted, witness.key, error) from None
+            raise _untrusted(options, trusted, observer.key, error) from None
         except asyncssh.PermissionDenied:
             raise self._refused(options) from None
         except (OSError, asyncssh.Error) as error:
@@ -141,7 +141,7 @@ class SshConnection:
     def _options(
         self, host: str, port: int | None, user: str | None, jumps: Any
     ) -> asyncssh.SSHClientConnectionOptions:
-        route = self.link.route
+        route = self.connector.route
         if not (ssh_identity.local_user() or user):
             message = "this account has no name to log in with; write user@host in the URL, or set ssh.user"
             raise TransferError(Kind.INVALID, message)
@@ -188,14 +188,14 @@ class SshConnection:
         path = os.path.expanduser("~/.ssh/config")
         return (
             [path]
-            if self.link.route.options.user_ssh_config
+            if self.connector.route.options.user_ssh_config
             and ssh_identity.has_home()
             and os.access(path, os.R_OK)
             else None
         )
 
     def _refused(self, options: asyncssh.SSHClientConnectionOptions) -> TransferError:
-        keys = ", ".join(ssh_identity.key_files(self.link.route))
+        keys = ", ".join(ssh_identity.key_files(self.connector.route))
         message = (
             f"{options.host} refused {f'the ssh key {keys}' if keys else 'your ssh keys'} for the user "
             f"{options.username}; add the public key to that user's authorized_keys, or check the user name"

@@ -9,7 +9,7 @@ from typing import Any
 import asyncssh
 
 from sluice.errors import Kind, TransferError
-from sluice.network.link import Route
+from sluice.network.connector import Route
 
 _KEY_NAMES = ("condor_transfer", "id_ed25519", "id_ecdsa", "id_rsa")
 _SYSTEM_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "~/.ssh/known_hosts")

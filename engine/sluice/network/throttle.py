@@ -103,30 +103,30 @@ class Pacer:
         if size <= self._prepaid and (size <= _LARGEST_REQUEST or not self._queue):
             self._prepaid -= size
             return
-        turn = asyncio.get_running_loop().create_future()
-        self._queue.append((size, turn))
+        waiter = asyncio.get_running_loop().create_future()
+        self._queue.append((size, waiter))
         if len(self._queue) == 1:
             self._serve()
         try:
-            await turn
+            await waiter
         except asyncio.CancelledError:
-            if turn.cancelled():
+            if waiter.cancelled():
                 self.book(size)  # they may have crossed the wire already
             raise
 
     def _serve(self, waited_for: object = None) -> None:
         """All whom one booking covers go on in the same turn of the loop, so their requests share packets."""
         while self._queue:
-            size, turn = self._queue[0]
-            if not turn.cancelled():
-                unpaid = size > self._prepaid and turn is not waited_for
+            size, waiter = self._queue[0]
+            if not waiter.cancelled():
+                unpaid = size > self._prepaid and waiter is not waited_for
                 if unpaid and (delay := self._prepay(size)) > 0.001:
                     self._waited += delay
                     self._waiting_until = self._clock() + delay
-                    asyncio.get_running_loop().call_later(delay, self._serve, turn)
+                    asyncio.get_running_loop().call_later(delay, self._serve, waiter)
                     return
                 self._prepaid -= size
-                turn.set_result(None)
+                waiter.set_result(None)
             self._queue.popleft()
 
     def _prepay(self, size: int) -> float:

@@ -20,7 +20,7 @@ class Span(NamedTuple):
     sum: int | None = None
 
 
-class Record(NamedTuple):
+class JournalEntry(NamedTuple):
     source: str  # see `source_key`
     partial: str  # which partial file: a local one's inode, or a remote one's name
     algorithm: str | None  # of the spans' sums
@@ -88,14 +88,14 @@ class Journal:
             return None
         return cls(path, opened.fd) if opened else None
 
-    def load(self) -> Record | None:
+    def load(self) -> JournalEntry | None:
         fields = read_checked_line(os.pread(self._fd, _MAX_BYTES, 0))
         if not fields or fields["format"] != FORMAT:
             return None
         spans = [Span(*span) for span in fields["spans"]]
-        return Record(fields["source"], fields["partial"], fields["algorithm"], spans)
+        return JournalEntry(fields["source"], fields["partial"], fields["algorithm"], spans)
 
-    def save(self, record: Record) -> None:
+    def save(self, record: JournalEntry) -> None:
         """The spans must be on disk already. Losing this write loses only progress, so it is not flushed."""
         line = checked_line({"format": FORMAT, **record._asdict()})
         with contextlib.suppress(OSError):

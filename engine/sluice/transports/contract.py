@@ -4,7 +4,7 @@ import enum
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.storage.pieces import Reader, Writer
 from sluice.urls import Url
 
@@ -27,15 +27,15 @@ class Transport:
 
     A transport never retries, splits or keeps a deadline. It must:
     - get its sockets from the link, and call `link.established()` once the server has let it in;
-    - pass every payload byte through `link.pace`, at most `link.quantum` at a time;
+    - pass every payload byte through `connector.pace`, at most `connector.quantum` at a time;
     - raise only TransferError, with the cause, no secret, and `passing` set if a later try may work;
     - touch no piece once the call has returned or been cancelled.
 
     It need not offer what its `Traits` deny.
     """
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, connector: Connector) -> None:
+        self.connector = connector
 
     async def log_in(self, url: Url) -> None:
         """Prove that the server lets us in, as far as the protocol can tell without moving anything."""
@@ -70,7 +70,7 @@ class Transport:
         """
         raise unsupported("write")
 
-    async def check_room(self, directory: Url, size: int) -> None:
+    async def check_space(self, directory: Url, size: int) -> None:
         """Raise NO_SPACE if the server tells that `size` bytes will not fit."""
 
     async def can_rename(self, temporary: Url, url: Url) -> bool | None:

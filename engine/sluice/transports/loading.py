@@ -7,19 +7,18 @@ import ssl
 import sys
 from collections.abc import Iterator
 
-from sluice.network.link import Link
-from sluice.transports import TRAITS
+from sluice.network.connector import Connector
+from sluice.schemes import SCHEMES
 from sluice.transports.contract import Transport
-from sluice.urls import HTTP_SCHEMES, SSH_SCHEMES
 
 _PROXY_VARIABLES = {"http_proxy", "https_proxy", "all_proxy"}
 
 
-async def open_transport(link: Link) -> Transport:
-    route = link.route
-    if _place(route.origin.scheme)[0] not in sys.modules and (port := _direct_port(link)):
-        await link.dial_ahead(port)
-    return load_transport(route.origin.scheme, route.options.dedicated_process)(link)
+async def open_transport(connector: Connector) -> Transport:
+    route = connector.route
+    if _place(route.origin.scheme)[0] not in sys.modules and (port := _direct_port(connector)):
+        await connector.dial_ahead(port)
+    return load_transport(route.origin.scheme, route.options.dedicated_process)(connector)
 
 
 def load_transport(scheme: str, dedicated_process: bool) -> type[Transport]:
@@ -31,19 +30,18 @@ def load_transport(scheme: str, dedicated_process: bool) -> type[Transport]:
 
 
 def _place(scheme: str) -> tuple[str, str]:
-    module, _, name = TRAITS[scheme].implementation.partition(":")
-    return f"{__package__}.{module}", name
+    folder, _, name = SCHEMES[scheme].transport.partition(":")
+    return f"{__package__}.{folder}.transport", name
 
 
-def _direct_port(link: Link) -> int | None:
+def _direct_port(connector: Connector) -> int | None:
     """None if the first connection may go to a proxy or a jump host instead."""
-    origin, settings, options, *_ = link.route
-    if origin.scheme in HTTP_SCHEMES and not _PROXY_VARIABLES & {name.lower() for name in os.environ}:
-        return origin.port or (443 if origin.scheme.endswith("s") else 80)
-    configured = options.user_ssh_config and os.path.exists(os.path.expanduser("~/.ssh/config"))
-    if origin.scheme in SSH_SCHEMES and not configured:
-        return origin.port or settings.ssh.port or 22
-    return None
+    origin, settings, options, *_ = connector.route
+    if origin.traits.ssh:
+        configured = options.user_ssh_config and os.path.exists(os.path.expanduser("~/.ssh/config"))
+        return None if configured else origin.port or settings.ssh.port or origin.traits.port
+    proxied = _PROXY_VARIABLES & {name.lower() for name in os.environ}
+    return None if proxied else origin.port or origin.traits.port
 
 
 @contextlib.contextmanager
@@ -52,7 +50,7 @@ def _without_what_we_never_use(scheme: str) -> Iterator[None]:
     search of optional ciphers. That is a quarter of either import."""
     owner: object = ssl.SSLContext
     name = "set_default_verify_paths"
-    if scheme in SSH_SCHEMES:
+    if SCHEMES[scheme].ssh:
         owner, name = importlib.import_module("ctypes.util"), "find_library"
     original = getattr(owner, name)
     setattr(owner, name, lambda _: None)

@@ -13,7 +13,7 @@ from typing import Any
 import uvloop
 
 from sluice.errors import TransferError, unexpected
-from sluice.network.link import Route
+from sluice.network.connector import Route
 from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece
 from sluice.transports.loading import load_transport
@@ -69,7 +69,7 @@ class _Server:
         last = time.monotonic()
         while True:
             states = {call: piece.state for call, piece in self._pieces.items()}
-            self.channel.send("progress", states, self._worker.usage)
+            self.channel.send("progress", states, self._worker.time_spent)
             await asyncio.sleep(TICK)
             now = time.monotonic()
             self._worker.tick(now - last)

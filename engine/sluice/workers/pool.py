@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sluice.model import Bottleneck, Options
 from sluice.network.throttle import Buckets
 from sluice.storage.disk import Disk
-from sluice.workers.worker import LocalWorker, Usage, Worker
+from sluice.workers.worker import LocalWorker, TimeSpent, Worker
 
 MB = 1_000_000
 _MOST_MEMORY = 256 * MB
@@ -61,7 +61,7 @@ class WorkerPool:
         self.usable: list[Worker] = [self.local]
         self.saturated = False  # no more streams can help: the CPUs, the disk or a limit hold us back
         self._sampled = time.monotonic()
-        self._last: dict[Worker, Usage] = {self.local: self.local.usage}
+        self._last: dict[Worker, TimeSpent] = {self.local: self.local.time_spent}
         self._held_back: dict[Bottleneck, float] = {"network": 0.0, "disk": 0.0, "cpu": 0.0, "limit": 0.0}
         self._busy_samples = 0
 
@@ -83,11 +83,14 @@ class WorkerPool:
     def _sample(self, seconds: float) -> None:
         shares = []
         for worker in self.usable:
-            usage = worker.usage
+            time_spent = worker.time_spent
             shares.append(
-                [(new - old) / seconds for new, old in zip(usage, self._last.get(worker, usage), strict=True)]
+                [
+                    (new - old) / seconds
+                    for new, old in zip(time_spent, self._last.get(worker, time_spent), strict=True)
+                ]
             )
-            self._last[worker] = usage
+            self._last[worker] = time_spent
         cpu, disk, limited = (max(share) for share in zip(*shares, strict=True))
         cause: Bottleneck = "network"
         if limited > 0.2:

@@ -11,13 +11,13 @@ from typing import Any
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
-from sluice.network.link import Connected, Route
+from sluice.network.connector import Connected, Route
 from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece, PieceState
 from sluice.tasks import to_the_end
 from sluice.workers import launch
 from sluice.workers.channel import Channel
-from sluice.workers.worker import CLOSE_DEADLINE, LONGEST_TICK, Usage
+from sluice.workers.worker import CLOSE_DEADLINE, LONGEST_TICK, TimeSpent
 
 _CANCEL_SECONDS = 3.0
 
@@ -33,7 +33,7 @@ class _Call:
 
 class RemoteWorker:
     def __init__(self, silence_limit: float) -> None:
-        self.usage = Usage()
+        self.time_spent = TimeSpent()
         self.ready = False
         self.dead = False
         self._silence_limit = silence_limit
@@ -105,8 +105,8 @@ class RemoteWorker:
         if piece and piece.on_stat:
             piece.on_stat(stat)
 
-    def on_progress(self, states: dict[int, PieceState], usage: Usage) -> None:
-        self.ready, self.usage, self._silence = True, usage, 0.0
+    def on_progress(self, states: dict[int, PieceState], time_spent: TimeSpent) -> None:
+        self.ready, self.time_spent, self._silence = True, time_spent, 0.0
         for number, state in states.items():
             self._update(number, state)
 

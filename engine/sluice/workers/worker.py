@@ -5,7 +5,7 @@ import time
 from typing import Any, NamedTuple, Protocol
 
 from sluice.errors import Kind, TransferError
-from sluice.network.link import Connected, Link, Names, Route
+from sluice.network.connector import Connected, Connector, Names, Route
 from sluice.network.throttle import Bucket, Pacer
 from sluice.storage.disk import Disk
 from sluice.storage.libc import keep_freed_buffers
@@ -18,7 +18,7 @@ LONGEST_TICK = 1.0  # after a longer one, we were suspended or held by the disk:
 CLOSE_DEADLINE = 3.0
 
 
-class Usage(NamedTuple):
+class TimeSpent(NamedTuple):
     """Running totals, in seconds."""
 
     cpu: float = 0.0
@@ -33,7 +33,7 @@ class Worker(Protocol):
     dead: bool
 
     @property
-    def usage(self) -> Usage: ...
+    def time_spent(self) -> TimeSpent: ...
 
     def open(self, stream: int, route: Route, on_connected: Connected) -> None: ...
 
@@ -55,18 +55,18 @@ class Worker(Protocol):
 
 
 class _Stream:
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, connector: Connector) -> None:
+        self.connector = connector
         self.transport: Transport | None = None
         self.calls: set[asyncio.Timeout] = set()
         self.failure: TransferError | None = None
-        self.pulse = 0
+        self.activity = 0
         self.silence = 0.0
         self._opening = asyncio.Lock()
 
     async def open(self) -> Transport:
         async with self._opening:
-            self.transport = self.transport or await open_transport(self.link)
+            self.transport = self.transport or await open_transport(self.connector)
         return self.transport
 
 
@@ -84,15 +84,15 @@ class LocalWorker:
         self._closing: set[asyncio.Task[None]] = set()
 
     @property
-    def usage(self) -> Usage:
+    def time_spent(self) -> TimeSpent:
         limited = max((pacer.seconds for pacer in self._pacers.values()), default=0.0)
-        return Usage(time.thread_time(), self._disk.seconds, limited)
+        return TimeSpent(time.thread_time(), self._disk.seconds, limited)
 
     def open(self, stream: int, route: Route, on_connected: Connected) -> None:
         if route.buckets and route.buckets not in self._pacers:
             self._pacers[route.buckets] = Pacer(route.buckets)
         self._streams[stream] = _Stream(
-            Link(route, self._names, self._pacers.get(route.buckets), on_connected)
+            Connector(route, self._names, self._pacers.get(route.buckets), on_connected)
         )
 
     async def run(self, stream: int, method: str, args: tuple[Any, ...]) -> Any:
@@ -118,7 +118,7 @@ class LocalWorker:
         finally:
             state.calls.discard(interrupt)
             if not state.calls:
-                state.link.grace = 0.0
+                state.connector.grace = 0.0
             if piece:
                 self._pieces.pop(piece, None)
                 piece.close()
@@ -148,20 +148,25 @@ class LocalWorker:
     async def _close(self, state: _Stream) -> None:
         while state.calls:
             await asyncio.sleep(0.001)
-        state.link.hang_up_unused()
+        state.connector.hang_up_unused()
         if state.transport:
             await state.transport.close()
 
     def tick(self, elapsed: float) -> None:
         """The one progress deadline: it covers look-up, connect, handshake, headers, body and close."""
         for number, state in [*self._streams.items()]:
-            link = state.link
-            if link.pulse != state.pulse or link.waiting or not state.calls or link.is_draining():
-                state.pulse, state.silence = link.pulse, 0.0
+            connector = state.connector
+            if (
+                connector.activity != state.activity
+                or connector.waiting
+                or not state.calls
+                or connector.is_draining()
+            ):
+                state.activity, state.silence = connector.activity, 0.0
                 continue
             state.silence += min(elapsed, LONGEST_TICK)
-            if state.silence > link.route.settings.retry.stall_timeout + link.grace:
-                host = link.route.origin.host or "the file system"
+            if state.silence > connector.route.settings.retry.stall_timeout + connector.grace:
+                host = connector.route.origin.host or "the file system"
                 message = f"{host} made no progress for {state.silence:.0f} s"
                 self.close(number, TransferError(Kind.STALLED, message, passing=True, server=host))
 

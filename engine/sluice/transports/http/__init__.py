@@ -1,1 +1,1 @@
-"""HTTP and WebDAV, on aiohttp."""
+"""HTTP, on aiohttp."""

@@ -6,13 +6,13 @@ from yarl import URL
 
 from sluice.bounds import MAX_REDIRECTS
 from sluice.errors import Kind, TransferError
+from sluice.network.connector import Connector
 from sluice.network.credentials import authorization, host_matches
-from sluice.network.link import Link
 from sluice.network.proxies import Proxy, proxy_for
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
 from sluice.transports.http.failures import network_error, withheld_credentials
-from sluice.urls import Url, escape_illegal
+from sluice.urls import Origin, Url, escape_illegal
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"User-Agent": "sluice (HTCondor file transfer)", "Accept-Encoding": "identity", "Accept": "*/*"}
@@ -23,16 +23,27 @@ _Address = tuple[str, str]  # the scheme and the authority
 
 def wire_url(url: Url) -> URL:
     """`encoded` keeps yarl from rewriting escapes, which would break a signature."""
-    scheme = "https" if url.origin.scheme.endswith("s") else "http"
+    scheme = "https" if url.origin.traits.tls else "http"
     address = url.origin.address
     if not address.isascii():
         address = URL(f"{scheme}://{address}").raw_authority
     return URL.build(scheme=scheme, authority=address, path=url.path, query_string=url.query, encoded=True)
 
 
+def redirect_target(url: Url, response: Response) -> Url | None:
+    """Where a request for `url` ended, if it was redirected."""
+    if not response.redirects:
+        return None
+    origin, last = url.origin, response.url
+    if not _same_origin(wire_url(url), last):
+        host = (last.raw_host or "").lower()
+        origin = Origin(last.scheme, host, last.explicit_port, referrer=origin.referrer or origin)
+    return Url(origin, last.raw_path, last.raw_query_string)
+
+
 class Client:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
         self._connections: list[tuple[_Address, Connection]] = []
         self._proxies: dict[_Address, Proxy | None] = {}
         self.proxy: Proxy | None = None  # of the last request
@@ -45,12 +56,12 @@ class Client:
     async def send(self, method: str, url: Url, headers: Mapping[str, str], body: Body = None) -> Response:
         """The final response. Redirects keep the method and body; a renewed token is tried once."""
         first = wire_url(url)
-        credentials = authorization(self._link.route)
+        credentials = authorization(self._connector.route)
         if has_question_mark(url.path):
             with await self._follow("HEAD", first, {}, None, credentials) as response:
                 check_takes_question_marks(response)
         response = await self._follow(method, first, headers, body, credentials)
-        if response.status in (401, 403) and (renewed := authorization(self._link.route)) != credentials:
+        if response.status in (401, 403) and (renewed := authorization(self._connector.route)) != credentials:
             response.release()
             response = await self._follow(method, first, headers, body, renewed)
         return response
@@ -59,6 +70,9 @@ class Client:
         self, method: str, first: URL, headers: Mapping[str, str], body: Body, credentials: str | None
     ) -> Response:
         target, trusted = first, True
+        if referrer := self._connector.route.origin.referrer:
+            first = wire_url(Url(referrer, "/"))
+            trusted = self._is_trusted(first, target)
         redirects: tuple[int, ...] = ()
         for _ in range(MAX_REDIRECTS + 1):
             response = await self._request(method, target, headers, body, credentials if trusted else None)
@@ -70,7 +84,7 @@ class Client:
                 return response
             redirects += (response.status,)
             await response.discard()
-            following = _redirect_target(target, response.headers["Location"])
+            following = _location(target, response.headers["Location"])
             trusted = self._is_trusted(first, following) and not _downgrades(target, following)
             if "Destination" in headers:
                 headers = {**headers, "Destination": _moved_along(headers["Destination"], target, following)}
@@ -78,9 +92,9 @@ class Client:
         raise TransferError(Kind.TRANSFER, f"the server redirects more than {MAX_REDIRECTS} times")
 
     def _is_trusted(self, first: URL, target: URL) -> bool:
-        if (first.scheme, first.raw_host, first.port) == (target.scheme, target.raw_host, target.port):
+        if _same_origin(first, target):
             return True
-        patterns = self._link.route.settings.auth.trusted_redirects
+        patterns = self._connector.route.settings.auth.trusted_redirects
         return not _downgrades(first, target) and host_matches((target.raw_host or "").lower(), patterns)
 
     async def _request(
@@ -109,9 +123,9 @@ class Client:
                 response = await (await self._connect(address, url)).exchange(method, url, target, sent, body)
         except NETWORK_ERRORS as error:
             raise network_error(error, url.host or "", proxy) from None
-        self._link.pulse += 1
+        self._connector.activity += 1
         self.server = response.headers.get("Server", "")
-        if self._link.pacer:
+        if self._connector.pacer:
             await self._pace_headers(response, sent if body else response.headers)
         return response
 
@@ -127,7 +141,7 @@ class Client:
         for _, idle in [entry for entry in self._connections if not entry[1].busy][1:]:
             idle.abort()
         try:
-            connection = await Connection.open(self._link, url, self.proxy)
+            connection = await Connection.open(self._connector, url, self.proxy)
         except TransferError as error:
             raise (error.reworded(f"the proxy {self.proxy.url}: {error}") if self.proxy else error) from None
         self._connections.append((address, connection))
@@ -137,7 +151,7 @@ class Client:
         """With small files, headers are a share of the traffic that shows."""
         size = sum(len(name) + len(value) + 4 for name, value in fields.items())
         try:
-            await self._link.pace(size + 2 * _FRAME_BYTES)
+            await self._connector.pace(size + 2 * _FRAME_BYTES)
         except BaseException:
             response.release()
             raise
@@ -146,6 +160,10 @@ class Client:
 def _host_header(scheme: str, authority: str) -> str:
     """A signature covers it without the default port."""
     return authority.removesuffix(":443" if scheme == "https" else ":80")
+
+
+def _same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
 
 
 def _downgrades(old: URL, new: URL) -> bool:
@@ -161,7 +179,7 @@ def _moved_along(destination: str, old_source: URL, new_source: URL) -> str:
     return f"{new_source.origin()}{directory}/{destination.rpartition('/')[2]}"
 
 
-def _redirect_target(current: URL, location: str) -> URL:
+def _location(current: URL, location: str) -> URL:
     try:
         target = current.join(URL(escape_illegal(location.partition("#")[0]), encoded=True))
         if target.scheme in ("http", "https") and target.raw_host and target.port:

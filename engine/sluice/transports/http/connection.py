@@ -18,7 +18,7 @@ from yarl import URL
 
 from sluice.bounds import MAX_HEADER_BYTES
 from sluice.errors import Kind, TransferError
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.network.proxies import Proxy
 from sluice.network.tls import tls_context
 from sluice.tasks import to_the_end
@@ -106,13 +106,13 @@ class Response:
 
 
 class Connection(ResponseHandler):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, connector: Connector) -> None:
         super().__init__(asyncio.get_running_loop())
         self.busy = True
         self.heard = False  # some of the answer to the last request
         self.cut_off = False  # it ended without TLS's closing alert
         self._tls: ssl.SSLObject | None = None
-        self._link = link
+        self._connector = connector
         self._expects_continue = False
         self._sending: asyncio.Task[None] | None = None
         self._writable = asyncio.Event()
@@ -122,20 +122,20 @@ class Connection(ResponseHandler):
         return True  # aiohttp's queue would make it false while empty
 
     @classmethod
-    async def open(cls, link: Link, url: URL, proxy: Proxy | None) -> "Connection":
+    async def open(cls, connector: Connector, url: URL, proxy: Proxy | None) -> "Connection":
         """For an https URL, through a tunnel if there is a proxy."""
         first = URL(proxy.url) if proxy else url
-        host, ca_file = first.raw_host or "", link.route.settings.tls.ca_file
+        host, ca_file = first.raw_host or "", connector.route.settings.tls.ca_file
         context = tls_context(ca_file) if "https" in (first.scheme, url.scheme) else None
-        sock = await link.connect(host, first.port or 0)
-        link.established()
-        connection = cls(link)
+        sock = await connector.connect(host, first.port or 0)
+        connector.established()
+        connection = cls(connector)
         await connection._take(sock, context if first.scheme == "https" else None, host)
         if proxy and url.scheme == "https":
             connection = await connection._tunnel(url, proxy, context)
         transport: Any = connection.transport
-        if transport and url.scheme == "https" and link.pacer:
-            transport.set_read_buffer_limits(high=link.quantum)  # or TLS would read far ahead, in bursts
+        if transport and url.scheme == "https" and connector.pacer:
+            transport.set_read_buffer_limits(high=connector.quantum)  # or TLS would read far ahead, in bursts
         return connection
 
     async def _take(self, sock: socket.socket, context: Any, host: str) -> None:
@@ -160,7 +160,7 @@ class Connection(ResponseHandler):
         headers = {"Host": address} | (
             {"Proxy-Authorization": proxy.authorization} if proxy.authorization else {}
         )
-        inner = Connection(self._link)
+        inner = Connection(self._connector)
         try:
             status = (await self.exchange("CONNECT", url, address, headers, None)).status
             if status != 200 or not self.transport:
@@ -189,7 +189,7 @@ class Connection(ResponseHandler):
             skip_payload=method == "HEAD",
             read_until_eof=True,
             auto_decompress=False,  # a .tar.gz served as Content-Encoding: gzip must arrive packed
-            read_bufsize=min(self._link.quantum, 256 * 1024),
+            read_bufsize=min(self._connector.quantum, 256 * 1024),
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )

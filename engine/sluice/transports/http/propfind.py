@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 from sluice.bounds import MAX_DIRECTORY_ENTRIES, MAX_LISTING_BYTES
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.transports.contract import Listing, past_limit
 from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Response
@@ -35,27 +35,27 @@ class Found(NamedTuple):
     hides_dot_files: bool
 
 
-async def propfind(client: Client, link: Link, url: Url, depth: str) -> Found:
+async def propfind(client: Client, connector: Connector, url: Url, depth: str) -> Found:
     headers = {"Depth": depth, "Content-Type": "application/xml"}
     with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
         if response.status != 207:
             raise status_error(response, client.proxy)
         try:
-            return await _read(response, link)
+            return await _read(response, connector)
         except NETWORK_ERRORS as error:
             raise network_error(error, response.url.host or "", client.proxy) from None
         except (ParseError, ValueError) as error:
             raise TransferError(Kind.TRANSFER, f"the server's listing is malformed: {error}") from None
 
 
-async def _read(response: Response, link: Link) -> Found:
+async def _read(response: Response, connector: Connector) -> Found:
     parser: XMLPullParser[Element] = XMLPullParser(["end"])
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
     entries: Listing = []
     size, start = 0, b""
-    while data := await response.content.read(link.quantum):
-        await link.pace(len(data))
+    while data := await response.content.read(connector.quantum):
+        await connector.pace(len(data))
         data = data if size else data.removeprefix(codecs.BOM_UTF8)
         size += len(data)
         start += data[: _START_BYTES - len(start)]

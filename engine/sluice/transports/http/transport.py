@@ -4,9 +4,9 @@ import contextlib
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import FileKind, Stat
-from sluice.network.link import Link
+from sluice.network.connector import Connector
+from sluice.schemes import MIB
 from sluice.storage.pieces import Reader, Writer, changed
-from sluice.transports import MIB
 from sluice.transports.contract import Finish, Transport, directory_in_the_way, file_in_the_way
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client
@@ -26,9 +26,9 @@ _MAYBE_NO_DIGESTS = (400, 403, 405, 501)  # XRootD refuses outright if it has no
 
 
 class HttpTransport(Transport):
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
-        self.client = Client(link)
+    def __init__(self, connector: Connector) -> None:
+        super().__init__(connector)
+        self.client = Client(connector)
         self._wants_digests = True
 
     async def close(self) -> None:
@@ -69,7 +69,7 @@ class HttpTransport(Transport):
             try:
                 peeked = await _refuse_pages(url, response, writer) if first else b""
                 writer.begin(stat if ranged else stat._replace(ranges=False))
-                await receive(response, writer, self.link, peeked)
+                await receive(response, writer, self.connector, peeked)
                 # A body in chunks shows only at its end whether it is the range that it claims to be.
                 unsure = response.content_length is None and writer.position - start == length
                 excess = unsure and await response.content.read(1)
@@ -105,7 +105,7 @@ class HttpTransport(Transport):
         return response
 
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
-        body = FileBody(reader, self.link)
+        body = FileBody(reader, self.connector)
         headers = {"Expect": "100-continue"} if reader.end >= _LARGE_BODY else {}
         response = await self._put(url, headers, body)
         if response.status == 417:
@@ -116,7 +116,7 @@ class HttpTransport(Transport):
         if response.status in _MAYBE_NO_PARENT and not (hitch := await self._make_parent(url)):
             response = await self._put(url, headers, body)
         if response.status in _MAYBE_OBSTRUCTED:
-            await self._check_the_way(url)
+            await self._check_for_obstacles(url)
         if hitch and hitch.passing and response.status < 500:  # the PUT's own status would be final
             raise hitch
         if (doubt := unconfirmed(response)) and response.ok:
@@ -137,7 +137,7 @@ class HttpTransport(Transport):
             return error
         return None
 
-    async def _check_the_way(self, url: Url) -> None:
+    async def _check_for_obstacles(self, url: Url) -> None:
         """A directory where a file should be, or the reverse, gets only a vague or passing status."""
         kind, place = await self._kind_if_told(url), url
         if kind == "directory":
@@ -156,7 +156,7 @@ class HttpTransport(Transport):
     async def kind_at(self, url: Url) -> FileKind | None:
         """None if nothing is there, and "other" if the server will not say."""
         try:
-            entries = (await propfind(self.client, self.link, url, "0")).entries
+            entries = (await propfind(self.client, self.connector, url, "0")).entries
         except TransferError as error:
             if error.passing:
                 raise

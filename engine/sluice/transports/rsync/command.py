@@ -11,11 +11,11 @@ from sluice.transports.rsync.contract import Run, Tools
 from sluice.transports.sftp.session import remote_path
 
 # The local rsync is given these, since each version quotes real paths in its own way.
-_FAR, _BASIS = "SLUICE_FAR", "/SLUICE_BASIS"
+_REMOTE, _BASIS = "SLUICE_FAR", "/SLUICE_BASIS"
 _SPECIAL = re.compile(rb"[^\w/.\x80-\xff-]")
 
 
-def near_command(tools: Tools, run: Run, socket_number: int) -> list[str]:
+def local_command(tools: Tools, run: Run, socket_number: int) -> list[str]:
     rsh = " ".join("'" + word.replace("'", "''") + "'" for word in (*tools.rsh, str(socket_number)))
     words = [tools.rsync, "--rsh", rsh, "--no-s", "--no-human-readable", *run.options]
     if run.names is not None:
@@ -24,13 +24,13 @@ def near_command(tools: Tools, run: Run, socket_number: int) -> list[str]:
         words.append(f"--{'compare' if run.skips_equal else 'copy'}-dest={_BASIS}")
     if run.delay:  # with no --partial-dir: rrsync makes that absolute, and rsync then renames nothing
         words.append("--delay-updates")
-    if not run.near:
+    if not run.local:
         words.append("--list-only")
-    ends = [run.near or os.devnull, f"far:{_FAR}"]
+    ends = [run.local or os.devnull, f"far:{_REMOTE}"]
     return [*words, *(ends if run.push else reversed(ends))]
 
 
-def near_environment() -> dict[str, str]:
+def local_environment() -> dict[str, str]:
     """No variable or alias file of the user's changes what rsync does, or how it prints.
 
     Old-style arguments spare rsync 3.2.5 and later from matching each name that arrives against each that
@@ -45,14 +45,14 @@ def name_list(run: Run) -> bytes:
     return os.fsencode("".join(f"./{name}\0" for name in run.names or ()))
 
 
-def far_command(tools: Tools, run: Run, asked: Sequence[str]) -> bytes:
+def remote_command(tools: Tools, run: Run, asked: Sequence[str]) -> bytes:
     """`asked` is what the local rsync would have ssh run."""
     words = [word.encode() for word in asked[:-1]]
     if run.basis:
         words[asked.index(_BASIS)] = _basis_word(remote_path(run.basis), tools.restricted)
     if run.flush:
         words.insert(2, b"--fsync")
-    path = remote_path(run.far).rstrip(b"/") + b"/"
+    path = remote_path(run.remote).rstrip(b"/") + b"/"
     return b" ".join([*words, _escaped(glob.escape(path)) if tools.restricted else _quoted(path)])
 
 

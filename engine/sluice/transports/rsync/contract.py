@@ -13,7 +13,7 @@ from sluice.urls import Url
 MOST_WATCHED = 64  # large files of an upload's run, which are looked at before every step
 
 
-class Offer(NamedTuple):
+class ServerAccess(NamedTuple):
     """What the server lets this key do."""
 
     sftp: bool
@@ -30,22 +30,22 @@ class Tools(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Between the directory `far` and the local path `near`."""
+    """Between the directory `remote` and the local path `local`."""
 
-    far: Url
+    remote: Url
     options: tuple[str, ...]
     names: Sequence[str] | None = None  # relative to the sender's directory; None is that directory itself
-    near: str | None = None  # None only lists
+    local: str | None = None  # None only lists
     push: bool = False
     basis: Url | None = None  # a far directory whose files a push may copy from
-    skips_equal: bool = False  # a file that the basis has already is not made in `far`
+    skips_equal: bool = False  # a file that the basis has already is not made in `remote`
     flush: bool = False  # the far rsync is to flush each file, which it can from 3.2.4
     delay: bool = False  # the far rsync is to rename all of its files at its end
     size: int = 0  # bytes that either end may sum, copy or flush in silence
     watched: Sequence[tuple[str, Stat]] = ()  # local files that must stay as they are
 
 
-class Outcome(NamedTuple):
+class RunResult(NamedTuple):
     output: bytes
     error: TransferError | None
 
@@ -64,7 +64,7 @@ class Meter(Piece):
 
 
 class RsyncCalls:
-    async def survey(self) -> Offer:
+    async def survey(self) -> ServerAccess:
         raise NotImplementedError
 
     async def look(self, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
@@ -82,7 +82,7 @@ class RsyncCalls:
         """
         raise NotImplementedError
 
-    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:
+    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> RunResult:
         """A failure that rsync itself reports is in the outcome, since some files may have moved."""
         raise NotImplementedError
 

@@ -63,9 +63,9 @@ def created_directories(output: bytes) -> set[str]:
     return {os.fsdecode(_unescaped(name)) for name in _NEW_DIRECTORY.findall(output)}
 
 
-def failure(complaints: bytes, status: int, push: bool) -> TransferError:
+def failure(stderr: bytes, status: int, push: bool) -> TransferError:
     """rsync's exit status says little, so the cause comes from its words. A negative status is a signal."""
-    lines = complaints.decode(errors="replace").splitlines()
+    lines = stderr.decode(errors="replace").splitlines()
     lines = [line for line in lines if _OWN_WORDS.search(line)] or lines  # login scripts complain too
     for kind, pattern, advice in _CAUSES:
         if line := next((line for line in lines if re.search(pattern, line)), None):

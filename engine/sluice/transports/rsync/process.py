@@ -14,10 +14,10 @@ from sluice.errors import Kind, TransferError
 from sluice.storage import libc
 from sluice.tasks import in_thread, to_the_end
 from sluice.transports.contract import past_limit
-from sluice.transports.rsync.command import name_list, near_command, near_environment
+from sluice.transports.rsync.command import local_command, local_environment, name_list
 from sluice.transports.rsync.contract import Run, Tools
 
-MOST_COMPLAINTS = 64 * 1024
+MOST_STDERR_BYTES = 64 * 1024
 _LONGEST_COMMAND = 8192
 
 
@@ -26,18 +26,18 @@ class Process:
 
     def __init__(self, tools: Tools, run: Run, stack: contextlib.ExitStack) -> None:
         self._stack = stack
-        names, self._output, self._complaints = (stack.enter_context(_memory_file()) for _ in range(3))
+        names, self._output, self._stderr = (stack.enter_context(_memory_file()) for _ in range(3))
         os.pwrite(names.fileno(), name_list(run), 0)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         stack.enter_context(self._control).setblocking(False)
         with theirs:
             self._child = subprocess.Popen(
-                near_command(tools, run, theirs.fileno()),
+                local_command(tools, run, theirs.fileno()),
                 stdin=names,
                 stdout=self._output,
-                stderr=self._complaints,
+                stderr=self._stderr,
                 pass_fds=[theirs.fileno()],
-                env=near_environment(),
+                env=local_environment(),
                 cwd="/",
                 process_group=0,
             )
@@ -65,18 +65,15 @@ class Process:
             await self.wait()
 
     def check_output_size(self) -> None:
-        if (
-            sum(os.fstat(file.fileno()).st_size for file in (self._output, self._complaints))
-            > MAX_LISTING_BYTES
-        ):
+        if sum(os.fstat(file.fileno()).st_size for file in (self._output, self._stderr)) > MAX_LISTING_BYTES:
             raise past_limit("the number of bytes in one listing", MAX_LISTING_BYTES)
 
     def output(self) -> bytes:
         self._output.seek(0)
         return self._output.read()
 
-    def complaints(self) -> bytes:
-        return os.pread(self._complaints.fileno(), MOST_COMPLAINTS, 0)
+    def stderr(self) -> bytes:
+        return os.pread(self._stderr.fileno(), MOST_STDERR_BYTES, 0)
 
     async def _readable(self) -> None:
         loop, ready = asyncio.get_running_loop(), asyncio.Event()

@@ -11,12 +11,12 @@ from typing import cast
 import asyncssh
 
 from sluice.metadata import Stat
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.network.ssh import lost
+from sluice.schemes import MIB
 from sluice.storage.pieces import changed
-from sluice.transports import MIB
 from sluice.transports.rsync.contract import MOST_WATCHED, Meter, is_unchanged
-from sluice.transports.rsync.process import MOST_COMPLAINTS
+from sluice.transports.rsync.process import MOST_STDERR_BYTES
 
 _WINDOW = 3 * MIB  # what stock TCP buffers keep in flight
 _LEAST_WINDOW = 16 * 1024
@@ -26,9 +26,9 @@ _STEP = 256 * 1024
 class Relay(asyncssh.SSHClientSession[bytes]):
     """A far command. While we hold a step of its output, the channel's window is not renewed."""
 
-    def __init__(self, link: Link, meter: Meter) -> None:
-        self.complaints = b""
-        self._link = link
+    def __init__(self, connector: Connector, meter: Meter) -> None:
+        self.stderr = b""
+        self._connector = connector
         self._meter = meter
         self._received: deque[bytes] = deque()
         self._held = 0
@@ -45,21 +45,23 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         except asyncssh.ChannelOpenError as error:
             if ssh.is_closed() or error.code != asyncssh.OPEN_REQUEST_SESSION_FAILED:
                 raise lost(error.reason) from None
-            self.complaints = b"the server runs no commands: rsync not found"
+            self.stderr = b"the server runs no commands: rsync not found"
             self.connection_lost(None)
         except (OSError, asyncssh.Error) as error:
             raise lost(error) from None
 
     def _window(self) -> int:
-        link = self._link
-        window = link.route.settings.ssh.window or _WINDOW
-        if link.pacer:  # a larger one would fill in bursts that show on the wire
-            return min(window, max(int(link.pacer.rate * max(3 * link.round_trip, 0.01)), _LEAST_WINDOW))
+        connector = self._connector
+        window = connector.route.settings.ssh.window or _WINDOW
+        if connector.pacer:  # a larger one would fill in bursts that show on the wire
+            return min(
+                window, max(int(connector.pacer.rate * max(3 * connector.round_trip, 0.01)), _LEAST_WINDOW)
+            )
         return window
 
     @property
     def _step(self) -> int:
-        return min(self._link.quantum, _STEP)
+        return min(self._connector.quantum, _STEP)
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
@@ -67,7 +69,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         if datatype:
-            self.complaints = (self.complaints + data)[:MOST_COMPLAINTS]
+            self.stderr = (self.stderr + data)[:MOST_STDERR_BYTES]
             return
         self._received.append(data)
         self._held += len(data)
@@ -96,13 +98,13 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         while not self._received and not self._at_end:
             self._arrived.clear()
             await self._arrived.wait()
-        parts, room = [], self._step
-        while self._received and room:
+        parts, wanted = [], self._step
+        while self._received and wanted:
             part = self._received.popleft()
-            if len(part) > room:
-                self._received.appendleft(part[room:])
-            parts.append(part[:room])
-            room -= len(parts[-1])
+            if len(part) > wanted:
+                self._received.appendleft(part[wanted:])
+            parts.append(part[:wanted])
+            wanted -= len(parts[-1])
         data = b"".join(parts)
         await self._count(data)
         self._held -= len(data)
@@ -133,10 +135,10 @@ class Relay(asyncssh.SSHClientSession[bytes]):
 
         Very many files are looked at in turns.
         """
-        loop, turns = asyncio.get_running_loop(), itertools.cycle(watched)
+        loop, rotation = asyncio.get_running_loop(), itertools.cycle(watched)
         with contextlib.suppress(ConnectionError):
             while data := await loop.sock_recv(inlet, self._step):
-                for path, stat in itertools.islice(turns, min(len(watched), MOST_WATCHED)):
+                for path, stat in itertools.islice(rotation, min(len(watched), MOST_WATCHED)):
                     if not is_unchanged(path, stat):
                         raise changed(path)
                 await self._count(data)
@@ -146,7 +148,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         self.end_input()
 
     async def _count(self, data: bytes) -> None:
-        await self._link.pace(len(data))
+        await self._connector.pace(len(data))
         self._meter.position += len(data)
 
     def end_input(self) -> None:

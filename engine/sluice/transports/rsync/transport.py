@@ -10,8 +10,8 @@ from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.ssh import lost
 from sluice.tasks import Tasks
-from sluice.transports.rsync.command import far_command
-from sluice.transports.rsync.contract import Meter, Offer, Outcome, RsyncCalls, Run, Tools
+from sluice.transports.rsync.command import remote_command
+from sluice.transports.rsync.contract import Meter, RsyncCalls, Run, RunResult, ServerAccess, Tools
 from sluice.transports.rsync.output import failure
 from sluice.transports.rsync.process import Process, started
 from sluice.transports.rsync.relay import Relay
@@ -30,7 +30,7 @@ _LOOKS_A_STEP = 40
 
 
 class RsyncTransport(SftpTransport, RsyncCalls):
-    async def survey(self) -> Offer:
+    async def survey(self) -> ServerAccess:
         async with Tasks() as tasks:
             sftp = tasks.start(self._has_sftp())
             async with self._command(b"rsync --version", Meter()) as relay:
@@ -44,7 +44,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         answered = bool(re.match(rb"rsync +version", said))
         # rrsync runs neither of the two.
         restricted = not (answered or sftp.result() or status == _NO_SUCH_COMMAND)
-        return Offer(sftp.result(), answered or restricted, restricted)
+        return ServerAccess(sftp.result(), answered or restricted, restricted)
 
     async def _has_sftp(self) -> bool:
         try:
@@ -60,7 +60,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         base, asked, found = remote_path(directory).rstrip(b"/") + b"/", [], {}
         for count, name in enumerate(names):
             if not count % _LOOKS_A_STEP:
-                await self.link.pace(_LOOK_BYTES * min(len(names) - count, _LOOKS_A_STEP))
+                await self.connector.pace(_LOOK_BYTES * min(len(names) - count, _LOOKS_A_STEP))
             asked.append(sftp.send(wire.STAT, string(base + os.fsencode(name))))
         for name, pending in zip(names, asked, strict=True):
             reply = await pending
@@ -72,7 +72,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
 
     async def flush(self, urls: Sequence[Url], size: int) -> None:
         sftp = await self.session()
-        self.link.allow_for(size)
+        self.connector.allow_for(size)
         for start in range(0, len(urls), _OPEN_AT_ONCE):
             paths = map(remote_path, urls[start : start + _OPEN_AT_ONCE])
             flushes = []
@@ -89,7 +89,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         renames = []
         for old, new in moves:
             paths = string(remote_path(stage.child(old))) + string(remote_path(stage.parent.child(new)))
-            await self.link.pace(len(paths))
+            await self.connector.pace(len(paths))
             renames.append(sftp.extended(b"posix-rename@openssh.com", paths) or sftp.send(wire.RENAME, paths))
         for pending in renames:
             if (reply := await pending).kind != wire.STATUS:
@@ -102,18 +102,18 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             with contextlib.suppress(TransferError):  # a later upload sweeps it away
                 await self.remove_tree(stage)
 
-    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> Outcome:
+    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> RunResult:
         async with started(tools, run) as process:
             ssh = await self.connection.get()
-            self.link.allow_for(2 * run.size)
-            far_status, complaints = await self._converse(process, meter, tools, run)
+            self.connector.allow_for(2 * run.size)
+            remote_status, stderr = await self._converse(process, meter, tools, run)
             status = await process.wait()
-            if not (status or far_status):
-                return Outcome(process.output(), None)
-            if far_status is None and ssh.is_closed():
+            if not (status or remote_status):
+                return RunResult(process.output(), None)
+            if remote_status is None and ssh.is_closed():
                 raise lost()
-            error = failure(complaints + b"\n" + process.complaints(), far_status or status, run.push)
-            return Outcome(process.output(), error)
+            error = failure(stderr + b"\n" + process.stderr(), remote_status or status, run.push)
+            return RunResult(process.output(), error)
 
     async def _converse(
         self, process: Process, meter: Meter, tools: Tools, run: Run
@@ -121,17 +121,17 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         if not (call := await process.call()):
             return None, b""
         asked, outlet, inlet = call
-        async with self._command(far_command(tools, run, asked), meter) as relay, Tasks() as tasks:
+        async with self._command(remote_command(tools, run, asked), meter) as relay, Tasks() as tasks:
             tasks.start_helper(relay.pass_inward(outlet, process.check_output_size))
             await relay.pass_outward(inlet, run.watched)
             # All that a far sender has to say, the local rsync has heard. But rrsync holds a lock to its end.
             if not (await process.wait() or run.push or tools.restricted):
                 return 0, b""
-            return await relay.status(), relay.complaints
+            return await relay.status(), relay.stderr
 
     @contextlib.asynccontextmanager
     async def _command(self, command: bytes, meter: Meter) -> AsyncIterator[Relay]:
-        relay = Relay(self.link, meter)
+        relay = Relay(self.connector, meter)
         await relay.start(await self.connection.get(), command)
         try:
             yield relay

@@ -5,9 +5,9 @@ import time
 from collections import deque
 
 from sluice.errors import Kind, TransferError
-from sluice.network.link import Link
+from sluice.network.connector import Connector
+from sluice.schemes import MIB
 from sluice.storage.pieces import Reader, Writer, changed
-from sluice.transports import MIB
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.session import Pending, Session, status_of
 from sluice.transports.sftp.wire import Reply
@@ -22,9 +22,9 @@ _WRITE_WINDOW = 4 * MIB  # OpenSSH's own window is smaller, and is what really h
 class Reads:
     """Replies are taken in the order asked, so that the bytes written are always one run."""
 
-    def __init__(self, session: Session, link: Link, handle: bytes, writer: Writer) -> None:
+    def __init__(self, session: Session, connector: Connector, handle: bytes, writer: Writer) -> None:
         self._session = session
-        self._link = link
+        self._connector = connector
         self._handle = handle
         self._writer = writer
         self._asked = writer.position
@@ -36,38 +36,38 @@ class Reads:
         self._asked += size
 
     def fill_window(self) -> None:
-        while self._asked < self._writer.end and self._has_room():
+        while self._asked < self._writer.end and self._window_is_open():
             self.ask()
 
-    def _has_room(self) -> bool:
+    def _window_is_open(self) -> bool:
         writer = self._writer
         return self._session.window.hold(writer, min(self._asked, writer.end) - writer.position)
 
-    async def ask_in_turn(self) -> None:
-        await self._link.pace(self._next_size() + _FRAMING)
+    async def ask_within_limits(self) -> None:
+        await self._connector.pace(self._next_size() + _FRAMING)
         if self._asked < self._writer.end:
             self.ask()
 
     def _next_size(self) -> int:
-        return min(self._session.read_size, self._link.quantum, self._writer.end - self._asked)
+        return min(self._session.read_size, self._connector.quantum, self._writer.end - self._asked)
 
     def _request(self, offset: int, size: int) -> _Read:
         return size, time.monotonic(), self._session.send(wire.READ, self._handle + _SPAN.pack(offset, size))
 
     async def finish(self) -> bool:
         """Returns whether any request had to be sent."""
-        writer, link, flight, window = self._writer, self._link, self._flight, self._session.window
+        writer, connector, flight, window = self._writer, self._connector, self._flight, self._session.window
         asked_more = False
         while writer.remaining:
-            has_room = self._has_room() or not flight
+            window_is_open = self._window_is_open() or not flight
             arrived = flight and flight[0][2].done()
-            if self._asked < writer.end and has_room and not (arrived and link.pacer):
-                await self.ask_in_turn()
+            if self._asked < writer.end and window_is_open and not (arrived and connector.pacer):
+                await self.ask_within_limits()
                 asked_more = True
                 continue
             size, sent, pending = flight.popleft()
             got = self._write(await pending, size)
-            window.answered(got, time.monotonic() - sent, was_full=not has_room)
+            window.answered(got, time.monotonic() - sent, was_full=not window_is_open)
             if got < size and writer.remaining:  # a server may give less than asked, anywhere in the file
                 flight.appendleft(self._request(writer.position, size - got))
                 asked_more = True
@@ -88,22 +88,22 @@ class Reads:
 
 
 class Writes:
-    def __init__(self, session: Session, link: Link, handle: bytes, reader: Reader) -> None:
+    def __init__(self, session: Session, connector: Connector, handle: bytes, reader: Reader) -> None:
         self._session = session
-        self._link = link
+        self._connector = connector
         self._handle = handle
         self._reader = reader
         self._flight: deque[tuple[int, Pending]] = deque()
 
     async def send_all(self) -> None:
         """The last window is left in flight, so that a flush and a close can follow it at once."""
-        reader, link, flight = self._reader, self._link, self._flight
-        block, limit = await self._session.write_size(), link.route.settings.ssh.window or _WRITE_WINDOW
+        reader, connector, flight = self._reader, self._connector, self._flight
+        block, limit = await self._session.write_size(), connector.route.settings.ssh.window or _WRITE_WINDOW
         while reader.unread:
             while flight and (flight[0][1].done() or reader.reserved - reader.position >= limit):
                 await self._confirm()
-            size = min(block, link.quantum, reader.unread)
-            await link.pace(size + _FRAMING)
+            size = min(block, connector.quantum, reader.unread)
+            await connector.pace(size + _FRAMING)
             await self._session.wire.drain()
             offset = reader.reserved
             if data := reader.read(size):

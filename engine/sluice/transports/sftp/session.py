@@ -6,7 +6,7 @@ import os
 import asyncssh
 
 from sluice.errors import Kind, TransferError
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection, lost
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.window import Window
@@ -52,9 +52,9 @@ class Session:
         self._limits: Pending | None = None
 
     @classmethod
-    async def open(cls, connection: SshConnection, link: Link) -> "Session":
+    async def open(cls, connection: SshConnection, connector: Connector) -> "Session":
         ssh = await connection.get()
-        channel, window = Wire(link), Window(link.route.settings.ssh.window, link.round_trip)
+        channel, window = Wire(connector), Window(connector.route.settings.ssh.window, connector.round_trip)
         try:
             await ssh.create_session(
                 lambda: channel,

@@ -8,7 +8,7 @@ import time
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection
 from sluice.storage.partial import permission_bits, unique_name
 from sluice.storage.pieces import Reader, Writer, changed
@@ -36,9 +36,9 @@ _READDIR_BYTES = 16 * 1024  # about one answer
 
 
 class SftpTransport(Transport):
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
-        self.connection = SshConnection(link)
+    def __init__(self, connector: Connector) -> None:
+        super().__init__(connector)
+        self.connection = SshConnection(connector)
         self._opening: asyncio.Task[Session] | None = None
 
     async def session(self) -> Session:
@@ -48,7 +48,7 @@ class SftpTransport(Transport):
 
     async def _channel(self) -> Session:
         if not self._opening:
-            self._opening = asyncio.create_task(Session.open(self.connection, self.link))
+            self._opening = asyncio.create_task(Session.open(self.connection, self.connector))
             self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
         return self._opening.result() if self._opening.done() else await asyncio.shield(self._opening)
 
@@ -72,7 +72,7 @@ class SftpTransport(Transport):
 
     async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
         sftp = await self._channel()
-        await self.link.pace(_REQUEST_BYTES)
+        await self.connector.pace(_REQUEST_BYTES)
         try:
             handle = await _open(sftp, url, _READ)
         except TransferError as error:  # some servers refuse to open a directory
@@ -84,19 +84,23 @@ class SftpTransport(Transport):
             if not writer.expected:
                 await sftp.window.admit(writer)
             before = sftp.send(wire.FSTAT, handle)
-            reads = Reads(sftp, self.link, handle, writer)
+            reads = Reads(sftp, self.connector, handle, writer)
             after = None
-            if writer.expected and not self.link.pacer:  # nothing is written before the file has been seen
+            if (
+                writer.expected and not self.connector.pacer
+            ):  # nothing is written before the file has been seen
                 reads.fill_window()
-            elif not self.link.pacer:  # a small file then needs no further round trip
+            elif not self.connector.pacer:  # a small file then needs no further round trip
                 reads.ask()
                 after = sftp.send(wire.FSTAT, handle)
             stat = _stat(sftp, await before)
             if stat.size is None:
                 raise TransferError(Kind.UNSUPPORTED, "the server does not tell the file's size")
             writer.begin(stat if ranged else stat._replace(ranges=False))
-            if self.link.pacer and 0 < stat.size == writer.remaining <= min(SMALL_FILE, self.link.quantum):
-                await reads.ask_in_turn()
+            if self.connector.pacer and 0 < stat.size == writer.remaining <= min(
+                SMALL_FILE, self.connector.quantum
+            ):
+                await reads.ask_within_limits()
                 after = sftp.send(wire.FSTAT, handle)
             if await reads.finish() or not after:
                 if (stat.size or 0) > SMALL_FILE:
@@ -111,17 +115,17 @@ class SftpTransport(Transport):
     async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
         sftp = await self._channel()
         seal = finish is Finish.SEAL
-        await self.link.pace(_REQUEST_BYTES // 4 + len(url.path))
+        await self.connector.pace(_REQUEST_BYTES // 4 + len(url.path))
         # A server that denies SETSTAT still takes a mode here. Later pieces must be able to open the file.
         mode = permission_bits(reader.stat) | (0 if seal else 0o600)
         handle = await (self._create(sftp, url, mode) if create else _open(sftp, url, _WRITE))
         try:
-            writes = Writes(sftp, self.link, handle, reader)
+            writes = Writes(sftp, self.connector, handle, reader)
             await writes.send_all()
-            await self.link.pace(_REQUEST_BYTES // 2 + 4 * len(url.path))  # with the rename to follow
+            await self.connector.pace(_REQUEST_BYTES // 2 + 4 * len(url.path))  # with the rename to follow
             flushed = None
             if finish is not Finish.OPEN:
-                self.link.allow_for(reader.stat.size or 0)
+                self.connector.allow_for(reader.stat.size or 0)
                 flushed = sftp.extended(b"fsync@openssh.com", handle)
         finally:
             closed = sftp.send(wire.CLOSE, handle)
@@ -152,7 +156,7 @@ class SftpTransport(Transport):
         await self.make_directory(url.parent)
         return await _open(sftp, url, _CREATE_NEW, _mode(mode))
 
-    async def check_room(self, directory: Url, size: int) -> None:
+    async def check_space(self, directory: Url, size: int) -> None:
         sftp = await self.session()
         pending = sftp.extended(b"statvfs@openssh.com", _path(directory))
         if pending and (reply := await pending).kind == wire.EXTENDED_REPLY:
@@ -231,7 +235,7 @@ class SftpTransport(Transport):
         try:
             sftp.expect(await entered, wire.ATTRS)
             await _check_any_name_fits(sftp, url)
-            listing = await _read_directory(sftp, self.link, handle)
+            listing = await _read_directory(sftp, self.connector, handle)
         finally:
             sftp.send(wire.CLOSE, handle)
         links = [
@@ -278,13 +282,13 @@ async def _check_takes_pieces(sftp: Session, url: Url) -> None:
     raise unsupported("take a file in pieces")
 
 
-async def _read_directory(sftp: Session, link: Link, handle: bytes) -> Listing:
+async def _read_directory(sftp: Session, connector: Connector, handle: bytes) -> Listing:
     listing: Listing = []
     at_once, seen, ended = 2, 0, False
     while not ended:
         for pending in [sftp.send(wire.READDIR, handle) for _ in range(at_once)]:
             reply = await pending
-            await link.pace(len(reply.body))
+            await connector.pace(len(reply.body))
             if status_of(reply) == wire.EOF:
                 ended = True
                 continue
@@ -297,7 +301,7 @@ async def _read_directory(sftp: Session, link: Link, handle: bytes) -> Listing:
                     listing.append((name, stat))
             if seen > MAX_DIRECTORY_ENTRIES + 2:
                 raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
-        at_once = min(4 * at_once, max(link.quantum // _READDIR_BYTES, 2))
+        at_once = min(4 * at_once, max(connector.quantum // _READDIR_BYTES, 2))
     return listing
 
 

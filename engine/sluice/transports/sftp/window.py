@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from sluice.transports import MIB
+from sluice.schemes import MIB
 
 _SMALLEST, _LARGEST = MIB // 2, 8 * MIB
 _FOR_FIRST_READS = 2 * MIB  # at least, so that small files need not wait for the window to grow
@@ -29,18 +29,18 @@ class Window:
 
     async def admit(self, file: object) -> None:
         """Wait for room for a file's first read, whose size is not known. `hold` must follow."""
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append((file, turn))
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiting.append((file, waiter))
         self._let_in()
-        await turn
+        await waiter
 
     def _let_in(self) -> None:
         while self._waiting and self._in_flight < max(self.size, _FOR_FIRST_READS):
-            file, turn = self._waiting.popleft()
-            if not turn.cancelled():
+            file, waiter = self._waiting.popleft()
+            if not waiter.cancelled():
                 self._held[file] = self._usual_answer
                 self._in_flight += self._usual_answer
-                turn.set_result(None)
+                waiter.set_result(None)
 
     def hold(self, file: object, size: int) -> bool:
         """Note what one file has in flight. Returns whether the connection has room for more."""

@@ -13,7 +13,7 @@ import asyncssh
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat, kind_of, settling_time
-from sluice.network.link import Link
+from sluice.network.connector import Connector
 from sluice.network.ssh import lost
 from sluice.storage.checksums import Data
 
@@ -99,9 +99,9 @@ class Reply(NamedTuple):
 class Wire(asyncssh.SSHClientSession[bytes]):
     """A lost channel answers every request with a reply of kind 0, so a caller may ignore a future."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, connector: Connector) -> None:
         self.failure: TransferError | None = None
-        self._link = link
+        self._connector = connector
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
         self._number = 0
@@ -156,13 +156,13 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._writable.clear()
 
     def resume_writing(self) -> None:
-        self._link.pulse += 1
+        self._connector.activity += 1
         self._writable.set()
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         if datatype or self.failure:
             return
-        self._link.pulse += 1
+        self._connector.activity += 1
         if len(data) < self._chunks_missing:
             self._chunks.append(data)
             self._chunks_missing -= len(data)

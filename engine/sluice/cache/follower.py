@@ -1,0 +1,189 @@
+"""Takes what the cache has of a file, and what another job goes on adding, until the turn is ours."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sluice.cache.claim import Claim
+from sluice.cache.entry import Contents, Entry
+from sluice.cache.mirror import Mirror
+from sluice.cache.node_cache import NodeCache, proofs
+from sluice.errors import Kind, TransferError
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.sampling import blocks_match
+from sluice.file_transfer.verification import Verifier
+from sluice.metadata import Stat
+from sluice.storage.checksums import Digest
+from sluice.storage.journal import Span
+from sluice.storage.partial import Partial
+from sluice.tasks import Tasks, in_thread
+from sluice.transports.contract import Transport
+
+_MOST_FAILED_COPIES = 3
+
+
+class Taken(NamedTuple):
+    """Spans of the source as it is now, which are in the job's file and have passed their checks."""
+
+    stat: Stat
+    spans: list[Span]
+    whole: bool
+
+
+class Follower:
+    def __init__(
+        self,
+        cache: NodeCache,
+        operation: Operation,
+        claim: Claim,
+        partial: Partial,
+        pinned: Digest | None,
+        empty: Callable[[], None],
+    ) -> None:
+        """`empty` is called before the job's file is written to."""
+        self._empty = empty
+        self.touched = False  # the job's file has been written to
+        self.alone = False  # waiting will bring nothing
+        self.contradicted = False  # the entry is sound, but does not have the pinned checksum
+        self._cache = cache
+        self._operation = operation
+        self._claim = claim
+        self._partial = partial
+        self._pinned = pinned
+        self._stat: Stat | None = None
+        self._asked_about: str | None = None  # the entry's key when the source was last asked
+        self._heard = time.monotonic()
+        self._last: Contents | None = None
+        self._mirror: Mirror | None = None
+        self._verifier: Verifier | None = None
+        self._taken: Taken | None = None
+        self._shown = contextlib.ExitStack()
+        self._failed_copies = 0
+
+    async def run(self, worth_waiting: bool, only_whole: bool) -> Taken | None:
+        """Returns with the turn taken, unless the file is whole or the job must go without the cache.
+
+        Unless `worth_waiting`, a file that its last owner did not cache is taken to be one that cannot be.
+        With `only_whole`, the job has a start of its own, so it neither waits nor takes a part.
+        """
+        with self._shown:
+            taken = await self._follow(worth_waiting, only_whole)
+            if taken and not taken.whole and not await self._is_the_sources(taken.stat, taken.spans):
+                return None
+            return taken
+
+    async def _is_the_sources(self, stat: Stat, spans: list[Span]) -> bool:
+        """The entry's key is no proof without a digest: another file may have the same size and second."""
+        operation = self._operation
+        return bool(self._pinned or stat.digests) or await blocks_match(
+            operation, operation.url, stat, self._partial.fd, spans
+        )
+
+    async def _follow(self, worth_waiting: bool, only_whole: bool) -> Taken | None:
+        while True:
+            ours, failed_copies = self._claim.take(), self._failed_copies
+            if entry := Entry.open(self._cache.store.path(self._claim.name)):
+                with contextlib.closing(entry):
+                    await self._look(entry, only_whole)
+            elif ours:
+                self._forget()  # its writer may have dropped it as unsound
+            if (self._taken and self._taken.whole) or self.alone or self._claim.impossible:
+                return self._taken
+            if self._failed_copies == failed_copies and (only_whole or (ours and self._claim.taken)):
+                return self._taken
+            await self._wait()
+            if not (worth_waiting or self._last) and self._is_uncached():
+                return None
+
+    def _is_uncached(self) -> bool:
+        return self._cache.claims.is_free(self._claim.name) and not self._cache.store.has(self._claim.name)
+
+    async def _wait(self) -> None:
+        await self._cache.pause()
+        if time.monotonic() - self._heard > self._operation.host.settings.retry.stall_timeout:
+            await self._ask()  # if the server is gone, all give up together and not one after another
+
+    async def _ask(self) -> None:
+        stat = await self._operation.call(Transport.stat, self._operation.url, True)
+        if self._stat and not stat.same_as(self._stat):
+            self._forget()
+        self._stat, self._heard = stat, time.monotonic()
+        if not (self._cache.takes(stat.size) and proofs(self._claim.name, stat, self._pinned)):
+            self.alone = True
+
+    async def _look(self, entry: Entry, only_whole: bool) -> None:
+        if not (contents := entry.load()) or (only_whole and not contents.sealed):
+            return
+        if contents.source != self._asked_about:
+            await self._ask()
+            self._asked_about = contents.source
+        assert self._stat
+        last, self._last = self._last, contents
+        if contents != last:
+            self._heard = time.monotonic()
+        if contents.source not in proofs(self._claim.name, self._stat, self._pinned):
+            # A stale entry is about to be replaced. One that grows is of a file that we do not get.
+            self.alone |= last is not None and last != contents
+            return
+        if contents.sealed:
+            self._claim.release()
+        await self._copy_or_forget(entry, contents, self._stat)
+
+    async def _copy_or_forget(self, entry: Entry, contents: Contents, stat: Stat) -> None:
+        from_this_entry_alone = not self._mirror
+        fault = "damaged"
+        try:
+            is_sound = await self._copy(entry, contents, stat)
+        except (OSError, TransferError) as error:
+            if entry.removed:
+                return  # its successor has the same bytes
+            self.contradicted = isinstance(error, TransferError) and error.kind is Kind.CORRUPT
+            from_this_entry_alone = False  # the fault may lie with the job's disk, or with its checksum
+        else:
+            if is_sound and contents.sealed and not await self._is_the_sources(stat, contents.spans):
+                fault, from_this_entry_alone = "stale", True
+            elif is_sound or not contents.sealed:
+                return
+        self._forget()
+        self._failed_copies += 1
+        self.alone = self.contradicted or self._failed_copies >= _MOST_FAILED_COPIES
+        if from_this_entry_alone:
+            self._operation.result.note(f"a {fault} entry of the node cache was dropped")
+            with contextlib.suppress(OSError):
+                await in_thread(self._cache.store.discard, entry)
+
+    async def _copy(self, entry: Entry, contents: Contents, stat: Stat) -> bool:
+        """Whether the job's file now has just what the entry should have."""
+        mirror = self._mirror or self._begin(contents.size)
+        async with Tasks() as tasks:
+            if self._verifier:
+                tasks.start_helper(self._verifier.follow(mirror.spans))
+            for step in mirror.missing(contents.spans):
+                await mirror.copy(entry.fd, self._partial.file, step)
+        if mirror.spans.done != contents.spans or (contents.sealed and not mirror.spans.complete):
+            return False
+        if contents.sealed:
+            if self._verifier:
+                await self._verifier.check(contents.size, mirror.spans.whole_sums())
+            with contextlib.suppress(OSError):
+                entry.mark_used()
+        self._taken = Taken(stat, contents.spans, contents.sealed)
+        return True
+
+    def _begin(self, size: int) -> Mirror:
+        operation, partial = self._operation, self._partial
+        self.touched = True
+        self._empty()
+        self._mirror = mirror = Mirror(self._cache.disk, partial.fd, size)
+        if self._pinned:
+            self._verifier = Verifier(partial.fd, size, self._pinned)
+        operation.expect(size)
+        self._shown.enter_context(operation.coordinator.local_disk.reserved(partial, mirror.spans))
+        self._shown.enter_context(operation.showing(mirror.spans, partial.final))
+        partial.extend(size)
+        return mirror
+
+    def _forget(self) -> None:
+        self._mirror = self._taken = None
+        self._shown.close()

@@ -1,0 +1,67 @@
+"""Puts a file that has just been uploaded in the node cache, as the version that the server now has."""
+
+import asyncio
+import contextlib
+import os
+
+from sluice.cache.entry import Contents
+from sluice.cache.filler import Filler
+from sluice.cache.node_cache import SMALLEST, NodeCache, entry_name, proofs
+from sluice.errors import Kind, TransferError, local_error
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.sampling import blocks_match
+from sluice.file_transfer.verification import Verifier
+from sluice.metadata import Stat, local_stat
+from sluice.storage.journal import Span
+from sluice.storage.pieces import changed
+from sluice.transports.contract import Transport
+
+
+async def keep_upload(cache: NodeCache, operation: Operation, path: str, sent: Stat) -> None:
+    """The upload has succeeded, so a failure is only a note, and each request gets one try."""
+    try:
+        if (sent.size or 0) >= SMALLEST:
+            with open(path, "rb") as file:
+                await _keep(cache, operation, file.fileno(), sent)
+    except (OSError, TransferError) as error:
+        cause = local_error(error, path) if isinstance(error, OSError) else error
+        operation.result.note(f"an upload was not kept in the node cache: {cause}")
+
+
+async def _keep(cache: NodeCache, operation: Operation, fd: int, sent: Stat) -> None:
+    size, name = sent.size or 0, entry_name(operation)
+    if not cache.takes(size):
+        raise TransferError(Kind.NO_SPACE, "it is larger than node.cache_size")
+    stored = await operation.attempt(
+        await operation.host.streams.light(), Transport.stat, operation.url, True
+    )
+    if not (keys := proofs(name, stored, None)):
+        raise TransferError(Kind.UNSUPPORTED, "the server gives no digest, ETag or time to know it by")
+    if stored.size != size:
+        raise _replaced()
+    await _prove(operation.without_retries(), fd, stored)
+    with contextlib.closing(
+        Filler(cache, name, Contents(repr(operation.url), keys[0], size, []), fd)
+    ) as filler:
+        await filler.catch_up([Span(0, size)], announce=False)
+        if not local_stat(os.fstat(fd)).same_as(sent):
+            await filler.discard()
+            raise changed("the local file")
+        filler.seal()
+    if filler.failure:
+        raise TransferError(Kind.TRANSFER, filler.failure)
+
+
+async def _prove(operation: Operation, fd: int, stored: Stat) -> None:
+    """Without a digest, the file must settle unchanged, and then have our bytes wherever we look."""
+    size = stored.size or 0
+    if stored.digests:
+        await Verifier(fd, size, None, stored.digests).check(size, {})
+        return
+    await asyncio.sleep(stored.settles_in)
+    if not await blocks_match(operation, operation.url, stored, fd, [Span(0, size)]):
+        raise _replaced()
+
+
+def _replaced() -> TransferError:
+    return TransferError(Kind.CHANGED, "the server now has other bytes than were sent")

@@ -1,0 +1,55 @@
+"""Copies spans between a job's file and an entry, in either direction, and sums them."""
+
+from collections.abc import Iterable
+
+from sluice.cache.entry import ALGORITHM
+from sluice.file_transfer.spans import Spans
+from sluice.schemes import MIB
+from sluice.storage.checksums import FileHash
+from sluice.storage.disk import Disk
+from sluice.storage.journal import Span
+from sluice.storage.pieces import OpenFile, Writer
+from sluice.tasks import in_thread
+from sluice.transports.contract import SMALL_FILE
+from sluice.transports.local.transport import copy_into
+
+_STEP = 16 * MIB
+
+
+class Mirror:
+    """The sums are of the job's file, so they vouch for the very bytes that are verified or delivered."""
+
+    def __init__(self, disk: Disk, jobs_file: int, size: int) -> None:
+        self.spans = Spans(size)
+        self.spans.algorithm = ALGORITHM
+        self._disk = disk
+        self._jobs_file = jobs_file
+
+    def missing(self, wanted: Iterable[Span]) -> list[Span]:
+        """What is left to copy, in steps."""
+        gaps = []
+        for start, end, _ in wanted:
+            for done in self.spans.done:
+                if done.start < end and done.end > start:
+                    gaps.append((start, done.start))
+                    start = done.end
+            gaps.append((start, end))
+        return [Span(at, min(at + _STEP, end)) for start, end in gaps for at in range(start, end, _STEP)]
+
+    async def copy(self, source: int, target: OpenFile, step: Span) -> None:
+        """Raises TransferError or OSError."""
+        if step.end - step.start <= SMALL_FILE:
+            summed = self._copy(source, target, step)
+        else:
+            summed = await in_thread(self._copy, source, target, step)
+        self.spans.restore([summed])
+
+    def _copy(self, source: int, target: OpenFile, step: Span) -> Span:
+        writer = Writer(target, step.start, step.end, None)
+        writer.open(self._disk)
+        while writer.remaining:
+            copy_into(source, writer, writer.remaining)
+        summed = FileHash(ALGORITHM, self._jobs_file)
+        summed.position = step.start
+        summed.advance(step.end)
+        return step._replace(sum=int(summed.hexdigest(), 16))

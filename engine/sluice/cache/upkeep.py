@@ -1,0 +1,89 @@
+"""Listing and pruning: the caller's entries, or for root everyone's."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from sluice.cache import NAME
+from sluice.cache.entry import Contents, Entry
+from sluice.cache.store import Store, Stored
+from sluice.errors import TransferError
+from sluice.storage.node_directory import for_each_user
+
+Value = TypeVar("Value")
+
+
+class Listed(NamedTuple):
+    uid: int
+    stored: Stored
+    contents: Contents | None  # None if it is damaged
+
+
+class _Claimant(NamedTuple):
+    """Something that wants a part of the cap: an entry, or a request for room."""
+
+    used: float
+    footprint: int
+    uid: int
+    stored: Stored | None
+
+
+def list_entries(node_directory: str) -> list[Listed]:
+    """The most recently used first."""
+
+    def describe(store: Store) -> list[Listed]:
+        return [Listed(os.geteuid(), stored, _contents(store, stored)) for stored in store.listing()]
+
+    return sorted(_gather(node_directory, describe), key=lambda listed: listed.stored, reverse=True)
+
+
+def prune(node_directory: str, cap: int) -> list[Stored]:
+    """Remove the least recently used entries until the rest fit. Returns those that went.
+
+    Root also makes the room that jobs have asked for, as if their files had been cached when they asked.
+    """
+    as_root = os.geteuid() == 0
+
+    def survey(store: Store) -> list[_Claimant]:
+        uid, now = os.geteuid(), time.time()
+        try:
+            listing = store.tidy()
+        except BlockingIOError:
+            listing = store.listing()
+        found = [_Claimant(min(stored.used, now), stored.footprint, uid, stored) for stored in listing]
+        if not as_root:
+            found.append(_Claimant(float("inf"), min(store.usage.of_others(), cap), uid, None))
+        elif request := store.take_request():
+            found.append(_Claimant(min(request[0], now), request[1], uid, None))
+        return found
+
+    victims: dict[int, list[Stored]] = {}
+    total = 0
+    for claimant in sorted(_gather(node_directory, survey), key=lambda each: each.used, reverse=True):
+        too_large = claimant.footprint > cap  # it goes alone, and does not take all older ones with it
+        total += 0 if too_large else claimant.footprint
+        if claimant.stored and (too_large or total > cap):
+            victims.setdefault(claimant.uid, []).append(claimant.stored)
+    return _gather(node_directory, lambda store: store.evict(victims.get(os.geteuid(), [])))
+
+
+def _gather(node_directory: str, work: Callable[[Store], list[Value]]) -> list[Value]:
+    as_root = os.geteuid() == 0
+
+    def visit(user_directory: str) -> list[Value]:
+        # What one user broke must not keep root from the others.
+        with contextlib.suppress(TransferError) if as_root else contextlib.nullcontext():
+            if os.path.isdir(path := f"{user_directory}/{NAME}") and not os.path.islink(path):
+                return work(Store(user_directory))
+        return []
+
+    return [value for values in for_each_user(node_directory, visit) for value in values]
+
+
+def _contents(store: Store, stored: Stored) -> Contents | None:
+    if not (entry := Entry.open(store.path(stored.name))):
+        return None
+    with contextlib.closing(entry):
+        return entry.load()

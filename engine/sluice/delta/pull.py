@@ -1,0 +1,116 @@
+"""A download by rsync: into a stage, checked, then renamed into place."""
+
+import asyncio
+import os
+import stat as modes
+
+from sluice.delta.group_transfer import CHECKS, GroupTransfer
+from sluice.delta.groups import PlannedFile, Strategy
+from sluice.delta.stage import stage
+from sluice.errors import TransferError, local_error
+from sluice.file_transfer.verification import Verifier
+from sluice.storage.checksums import Digest
+from sluice.tasks import in_thread
+from sluice.transports.contract import SMALL_FILE
+from sluice.transports.rsync.contract import Run
+from sluice.transports.rsync.output import ITEMIZE, handled
+
+_FILES_BETWEEN_YIELDS = 128
+
+Arrival = tuple[
+    PlannedFile, str | None, int
+]  # its path in the stage, or None if it was in place; and its size
+
+
+class Pull(GroupTransfer):
+    """rsync is asked for no links, and only regular files with names that we asked for leave the stage."""
+
+    def settling_time(self, file: PlannedFile) -> float:
+        return file.stat.settles_in if file.is_large else 0.0
+
+    async def attempt(self) -> TransferError | None:
+        try:
+            with stage(self.roots.local) as directory:
+                try:
+                    output, error = await self.run(self._run(directory))
+                except TransferError as failure:  # what is whole in the stage need not come again
+                    output, error = b"", failure
+                arrivals = await self._steady(self._arrivals(directory, handled(output, only_unchanged=True)))
+                if self.operation.coordinator.options.durable:
+                    await in_thread(_flush, [staged for _, staged, _ in arrivals if staged])
+                published: set[str | None] = set()  # two requests may name one file
+                for count, (file, staged, size) in enumerate(arrivals, 1):
+                    if await self._publish(file, None if staged in published else staged, size):
+                        published.add(staged)
+                    if not count % _FILES_BETWEEN_YIELDS:
+                        await asyncio.sleep(0)
+                return error
+        except OSError as failure:
+            raise local_error(failure, self.roots.local) from None
+
+    def _run(self, directory: str) -> Run:
+        options = self.options if self.server.tools.restricted else (*self.options, "--copy-links")
+        if self.strategy is not Strategy.FRESH:
+            options += (f"--compare-dest={self.roots.local}/", *ITEMIZE)
+        if self.roots.alias:
+            options += ("--no-relative",)
+        names = [file.name for file in self.files]
+        return Run(self.roots.remote, options, names, f"{directory}/{self.roots.alias or ''}")
+
+    def _arrivals(self, directory: str, unchanged: set[str]) -> list[Arrival]:
+        arrivals: list[Arrival] = []
+        for file in self.files:
+            staged = f"{directory}/{self.roots.alias or file.name}"
+            try:
+                status = os.lstat(staged)
+                if modes.S_ISREG(status.st_mode):
+                    arrivals.append((file, staged, status.st_size))
+            except (FileNotFoundError, NotADirectoryError):
+                if file.name in unchanged:
+                    arrivals.append((file, None, os.lstat(file.path).st_size))
+        return arrivals
+
+    async def _steady(self, arrivals: list[Arrival]) -> list[Arrival]:
+        """rsync reads a small file at once. A larger one must have stayed as it was listed."""
+        large = {file: size for file, _, size in arrivals if size > SMALL_FILE or file.is_large}
+        if not large:
+            return arrivals
+        found = await self.server.look(self.operation, self.roots.remote, [file.name for file in large])
+        unsteady = set()
+        for file, size in large.items():
+            now = found.get(file.name)
+            if not (now and now.same_as(file.stat) and size == now.size):
+                unsteady.add(file)
+                self.has_changed(file, now)
+        return [arrival for arrival in arrivals if arrival[0] not in unsteady]
+
+    async def _publish(self, file: PlannedFile, staged: str | None, size: int) -> bool:
+        path, coordinator = file.path, self.operation.coordinator
+        checks: tuple[str, ...] = CHECKS if file.is_large or not file.stat.settles_in else ("size",)
+        try:
+            if pinned := file.transfer.pinned:
+                await _check(staged or path, size, pinned)
+                checks = ("size", pinned[0])
+            if staged:
+                os.rename(staged, path)
+                if coordinator.options.durable:
+                    coordinator.unflushed.add(os.path.dirname(path))
+        except (OSError, TransferError) as error:
+            self.finish(file, local_error(error, path) if isinstance(error, OSError) else error)
+            return False
+        if size != file.size:
+            coordinator.progress.bytes_total += size - file.size
+            file.learn(file.stat._replace(size=size, mtime_ns=None))
+        self.finish(file, checks)
+        return True
+
+
+async def _check(path: str, size: int, pinned: Digest) -> None:
+    with open(path, "rb") as file:
+        await Verifier(file.fileno(), size, pinned).check(size, {})
+
+
+def _flush(paths: list[str]) -> None:
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            os.fsync(file.fileno())

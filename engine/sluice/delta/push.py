@@ -1,0 +1,92 @@
+"""An upload by rsync. The far rsync writes under a temporary name, and renames what is whole."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+
+from sluice.delta.group_transfer import CHECKS, GroupTransfer
+from sluice.delta.groups import PlannedFile
+from sluice.errors import TransferError, local_error
+from sluice.metadata import local_stat
+from sluice.transports.rsync.contract import RsyncCalls, Run, is_unchanged
+from sluice.transports.rsync.output import ITEMIZE, PARTLY_DONE, handled
+from sluice.urls import Url
+
+_UNDELAYED = "the server refuses rsync's --delay-updates, so files got their final names one by one"
+_UNFLUSHED = "the server's rsync is older than 3.2.4 and it offers no SFTP, so files were not flushed to disk"
+
+
+class Push(GroupTransfer):
+    async def attempt(self) -> TransferError | None:
+        try:
+            with self.source() as directory:
+                names, error = await self._send(directory)
+        except OSError as failure:
+            raise local_error(failure, self.roots.local) from None
+        finally:
+            steady = [file for file in self.files if self.is_steady(file)]
+        arrived = [file for file in steady if file.name in names]
+        await self.flush({file: file.remote for file in arrived})
+        for file in arrived:
+            self.finish(file, CHECKS)
+        return error
+
+    def planned_run(self, directory: str) -> Run:
+        return Run(
+            self.roots.remote,
+            (*self.options, *ITEMIZE, "--copy-links"),
+            [file.name for file in self.files],
+            f"{directory}/",
+            push=True,
+            basis=self.roots.basis,
+            flush=True,
+            watched=[(file.path, file.stat) for file in self.files if file.is_large],
+        )
+
+    async def _send(self, directory: str) -> tuple[set[str], TransferError | None]:
+        """Returns the names that the server now has."""
+        run = self.planned_run(directory)._replace(delay=self.roots.staged)
+        output, error = await self.run(run)
+        if run.delay and not self.server.delays:
+            for file in self.files:
+                file.transfer.note(_UNDELAYED)
+        if not error:
+            return handled(output), None
+        if error.code not in PARTLY_DONE or len(self.files) == 1:
+            return set(), error
+        # rsync names what it sent, not what was stored. A dry run tells which files are in place.
+        options = ("--dry-run", "--checksum", *ITEMIZE, "--copy-links")
+        output, trouble = await self.run(run._replace(options=options, basis=None, delay=False))
+        # Until the dry run has answered, it is not known whose failure `error` is.
+        return handled(output, only_unchanged=True), trouble if trouble and trouble.passing else error
+
+    @contextlib.contextmanager
+    def source(self) -> Iterator[str]:
+        """A file that changes its name on the way is sent through a link that has the new one."""
+        if not self.roots.alias:
+            yield self.roots.local
+            return
+        with tempfile.TemporaryDirectory(prefix="sluice-") as directory:
+            for name in {file.name for file in self.files}:
+                os.symlink(self.files[0].path, f"{directory}/{name}")
+            yield directory
+
+    def is_steady(self, file: PlannedFile) -> bool:
+        path = file.path
+        if is_unchanged(path, file.stat):
+            return True
+        try:
+            self.has_changed(file, local_stat(os.stat(path)))
+        except OSError:
+            self.has_changed(file, None)
+        return False
+
+    async def flush(self, stored: dict[PlannedFile, Url]) -> None:
+        if self.server.flushes or not stored:
+            return
+        if self.server.sftp:
+            await self.operation.call(RsyncCalls.flush, [*stored.values()], sum(file.size for file in stored))
+        else:
+            for file in stored:
+                file.transfer.note(_UNFLUSHED)

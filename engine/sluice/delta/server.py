@@ -1,0 +1,148 @@
+"""One `rsyncssh` server: what it offers, and how to ask it things with SFTP or without."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import posixpath
+import shutil
+from collections.abc import AsyncIterator, Sequence
+
+from sluice.errors import Kind, TransferError
+from sluice.file_transfer.operation import Operation
+from sluice.metadata import Stat
+from sluice.transports.contract import Listing, Transport
+from sluice.transports.rsync.contract import Meter, RsyncCalls, Run, RunResult, ServerAccess, Tools
+from sluice.transports.rsync.output import entries
+from sluice.urls import Origin, Url, escape
+from sluice.workers import launch
+
+_MOST_RUNS = 8  # at once: each has processes and buffers of its own, at both ends
+_RUN_MEMORY = 16_000_000
+_MOST_LINKS = 8
+
+
+class Server:
+    def __init__(self, origin: Origin, offer: ServerAccess, memory: int) -> None:
+        program = shutil.which("rsync")
+        self.origin = origin
+        self.most_runs = min(max(memory // _RUN_MEMORY, 1), _MOST_RUNS)
+        self.sftp = offer.sftp
+        self.lacking = "this machine" if not program else "" if offer.rsync else "the server"  # has no rsync
+        self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), offer.restricted)
+        self.flushes = self.delays = True  # until its rsync refuses the option
+        self._one_at_a_time = False  # rrsync, unless told otherwise, locks its directory
+        self._running = 0
+        self._turns = asyncio.Condition()
+        self._listings: dict[Url, Listing] = {}
+
+    @classmethod
+    async def meet(cls, operation: Operation) -> "Server":
+        server = cls(
+            operation.url.origin,
+            await operation.call(RsyncCalls.survey),
+            operation.coordinator.workers.stream_memory,
+        )
+        if server.lacking and not server.sftp:
+            message = (
+                f"the server offers no SFTP with this key, and {server.lacking} has no rsync; install it"
+            )
+            raise TransferError(Kind.UNSUPPORTED, message)
+        return server
+
+    async def attempt(self, operation: Operation, run: Run, meter: Meter) -> RunResult:
+        """Run rsync once. A run that was refused for a reason which we can mend does not count."""
+        if self.tools.restricted:
+            run = run._replace(remote=plain(run.remote), basis=run.basis and plain(run.basis))
+        while True:
+            run = run._replace(flush=run.flush and self.flushes, delay=run.delay and self.delays)
+            async with self._turn() as alone:
+                lease = await operation.host.streams.bulk(operation.order)
+                outcome = await operation.attempt(lease, RsyncCalls.rsync, meter, self.tools, run)
+            kind = outcome.error and outcome.error.kind
+            if kind is Kind.UNSUPPORTED and run.delay and "--delay-updates" in str(outcome.error):
+                self.delays = False
+            elif kind is Kind.UNSUPPORTED and run.flush:
+                self.flushes = False
+            elif kind is Kind.BUSY and not alone:
+                self._one_at_a_time = True
+            else:
+                return outcome
+            meter.start = meter.position
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[bool]:
+        async with self._turns:
+            await self._turns.wait_for(lambda: self._running < (1 if self._one_at_a_time else self.most_runs))
+            self._running += 1
+        try:
+            yield self._one_at_a_time
+        finally:
+            self._running -= 1
+            async with self._turns:
+                self._turns.notify_all()
+
+    async def call(self, operation: Operation, run: Run) -> bytes:
+        """Run rsync until it works or has failed for good."""
+        while True:
+            began = asyncio.get_running_loop().time()
+            try:
+                output, error = await self.attempt(operation, run, Meter())
+                if not error:
+                    return output
+                raise error
+            except TransferError as failure:
+                await operation.recover(failure, began)
+
+    async def look(self, operation: Operation, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
+        """What is at these relative paths. Only SFTP follows a link at the end of one."""
+        if self.sftp:
+            return await operation.call(RsyncCalls.look, directory, names)
+        try:
+            return dict(
+                entries(await self.call(operation, Run(directory, ("-l", "--ignore-missing-args"), names)))
+            )
+        except TransferError as error:
+            if error.kind is not Kind.NOT_FOUND:
+                raise
+            return {}
+
+    async def resolve(self, operation: Operation, url: Url) -> tuple[Url, Stat]:
+        """Follow links. rrsync refuses to, so then the URL that is returned is that of the target."""
+        if self.sftp:
+            return url, await operation.call(Transport.stat, url, False)
+        for _ in range(_MOST_LINKS):
+            url = plain(url)
+            if url.path in ("/", "/~"):
+                return url, Stat("directory")
+            if not (stat := (await self.look(operation, url.parent, [url.name])).get(url.name)):
+                raise TransferError(
+                    Kind.NOT_FOUND, "the server has no such file or directory; check the path"
+                )
+            if stat.target is None:
+                return url, stat
+            url = Url(url.origin, posixpath.join(url.parent.path, escape(stat.target)))
+        raise TransferError(Kind.INVALID, f"it leads through more than {_MOST_LINKS} symbolic links")
+
+    async def list(self, operation: Operation, directory: Url) -> Listing:
+        """Without SFTP. A run costs too much for one directory, so the first lists all that lie below."""
+        if directory not in self._listings:
+            found: dict[str, Listing] = {"": []}
+            for path, stat in entries(await self.call(operation, Run(directory, ("-r", "-l")))):
+                parent, _, name = path.rpartition("/")
+                if path != ".":
+                    found.setdefault(parent, []).append((name, stat))
+                    if stat.kind == "directory":
+                        found.setdefault(path, [])
+            self._listings |= {directory.child(path) if path else directory: found[path] for path in found}
+        return self._listings.pop(directory)
+
+
+def may_be_a_link(error: TransferError) -> bool:
+    """Recent versions of rsync follow any link in the path of a run's directory, but only some below it."""
+    return error.message.endswith(tuple(f"({code})" for code in (errno.ELOOP, errno.EXDEV, errno.ENOTDIR)))
+
+
+def plain(url: Url) -> Url:
+    """rrsync refuses `..`."""
+    return Url(url.origin, "/" + posixpath.normpath(url.path).lstrip("/"))

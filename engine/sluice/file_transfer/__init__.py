@@ -1,0 +1,1 @@
+"""One file: its download or upload, pieces, retries and verification."""

@@ -1,0 +1,69 @@
+"""The batch's running totals, and the events that tell a listener of them."""
+
+from sluice.errors import TransferError
+from sluice.events import Event, FileDone, FileProgress, Listener, Progress, Retrying
+from sluice.file_transfer.spans import Spans
+from sluice.urls import Url
+
+_REPORT_SECONDS = 0.2
+_RATE_SECONDS = 0.1
+
+
+class ProgressTracker:
+    def __init__(self, listener: Listener | None) -> None:
+        self.files_total = self.bytes_total = self.files_done = self.bytes_done = 0
+        self.bytes_staged = 0  # of files that have arrived, and wait for their final names
+        self.active: dict[Spans, str] = {}  # large files under way, with their local paths
+        self.seconds_left = 0.0
+        self._listener = listener
+        self._listener_error: Exception | None = None
+        self._reported = 0.0
+        self._most_reported = 0
+        self._sample = (0.0, 0, 0)
+
+    def file_done(self, url: Url, path: str, size: int) -> None:
+        self.files_done += 1
+        self.bytes_done += size
+        if self._listener:
+            self._tell(FileDone(repr(url), path, size))
+
+    def retrying(self, url: str, error: TransferError, delay: float) -> None:
+        self._tell(Retrying(url, error, delay))
+
+    def _tell(self, event: Event) -> None:
+        """A listener's exception is no failure of the file's: the next report raises it to the caller."""
+        try:
+            if self._listener:
+                self._listener(event)
+        except Exception as error:
+            self._listener_error = self._listener_error or error
+
+    def tick(self, now: float) -> None:
+        then, files, done = self._sample
+        if now - then >= _RATE_SECONDS:
+            progress = self._progress()
+            self._sample = now, progress.files_done, progress.bytes_done
+            pairs = (
+                (progress.files_total - progress.files_done, progress.files_done - files),
+                (progress.bytes_total - progress.bytes_done, progress.bytes_done - done),
+            )
+            self.seconds_left = max(
+                (left * (now - then) / gain for left, gain in pairs if gain > 0), default=self.seconds_left
+            )
+        if now - self._reported >= _REPORT_SECONDS:
+            self._reported = now
+            # While a file is checked and flushed, it is neither under way nor done.
+            self.report(at_least=self._most_reported)
+
+    def report(self, at_least: int = 0) -> None:
+        if self._listener_error:
+            raise self._listener_error
+        if self._listener:
+            progress = self._progress(at_least)
+            self._most_reported = progress.bytes_done
+            self._listener(progress)
+
+    def _progress(self, at_least: int = 0) -> Progress:
+        active = tuple(FileProgress(path, spans.moved, spans.size) for spans, path in self.active.items())
+        done = max(self.bytes_done + self.bytes_staged + sum(file.done for file in active), at_least)
+        return Progress(done, max(self.bytes_total, done), self.files_done, self.files_total, active)

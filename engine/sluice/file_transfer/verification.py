@@ -1,0 +1,50 @@
+"""Checks a file's bytes against its digests."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from sluice.errors import Kind, TransferError
+from sluice.file_transfer.spans import Spans
+from sluice.schemes import MIB
+from sluice.storage.checksums import Digest, FileHash, worth_checking
+from sluice.tasks import in_thread
+from sluice.transports.contract import SMALL_FILE
+
+_STEP = 32 * MIB  # short enough that a cancellation need not wait
+_LOOK_SECONDS = 0.02
+
+
+class Verifier:
+    def __init__(self, fd: int, size: int, pinned: Digest | None, offered: Sequence[Digest] = ()) -> None:
+        self._pinned = pinned
+        self._expected = dict(worth_checking(pinned, offered, size))
+        self._hashes = {algorithm: FileHash(algorithm, fd) for algorithm in self._expected}
+        self.algorithms = tuple(self._expected)
+
+    async def follow(self, spans: Spans) -> None:
+        """Hash the finished start of the file while the rest arrives, but for a sum that the spans carry."""
+        hashes = [hashed for algorithm, hashed in self._hashes.items() if algorithm != spans.algorithm]
+        while hashes:
+            for hashed in hashes:
+                await _hash_to(hashed, spans.prefix())
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def check(self, size: int, sums: Mapping[str, int]) -> None:
+        """`sums` are those of the bytes as they passed, where any were taken."""
+        for algorithm, expected in self._expected.items():
+            if algorithm in sums:
+                actual = f"{sums[algorithm]:08x}"
+            else:
+                await _hash_to(self._hashes[algorithm], size)
+                actual = self._hashes[algorithm].hexdigest()
+            if actual != expected:
+                whose = "the pinned checksum" if self._pinned == (algorithm, expected) else "the server's"
+                message = f"the data's {algorithm} is {actual}, but {whose} is {expected}"
+                raise TransferError(Kind.CORRUPT, message, passing=True)
+
+
+async def _hash_to(hashed: FileHash, end: int) -> None:
+    if end - hashed.position <= SMALL_FILE:
+        hashed.advance(end)
+    while hashed.position < end:
+        await in_thread(hashed.advance, min(end, hashed.position + _STEP))

@@ -1,0 +1,196 @@
+"""A stream's way to its server. Every socket is made here, so binding and limits hold for all protocols."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import struct
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sluice.config.schema import Settings
+from sluice.errors import Kind, TransferError
+from sluice.model import Options
+from sluice.network.interfaces import Interface
+from sluice.network.throttle import LARGEST_QUANTUM, Bucket, Pacer
+from sluice.urls import Origin
+
+_NAME_LIFETIME = 60.0
+_SERVER_PACE = 50e6  # bytes a second: the slowest that a server is expected to flush or sum a file
+_NEXT_ADDRESS_DELAY = 0.3
+_TCP_INFO_RTT = struct.Struct("68xI")
+_TCP_INFO_ACKED = slice(120, 128)
+_MORE_THAN_KEEPALIVES = 4096
+_LARGEST_FIXED_BUFFER = 208 * 1024  # Linux's stock cap on SO_RCVBUF; above it, autotuning must do
+
+AddressInfo = tuple[Any, Any, int, str, tuple[Any, ...]]
+Connected = Callable[[float, float], None]  # the round trip, and the seconds that connecting took
+
+
+class Route(NamedTuple):
+    """Everything that a worker needs in order to open a stream."""
+
+    origin: Origin
+    settings: Settings  # those of the origin's host
+    options: Options
+    interface: Interface | None = None
+    buckets: tuple[Bucket, ...] = ()
+
+
+class Names:
+    """One look-up serves all of a worker's streams, which also keeps them on one server of a round robin."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], tuple[float, asyncio.Future[Any]]] = {}
+        self._waiting: Counter[asyncio.Future[Any]] = Counter()
+
+    async def look_up(self, host: str, port: int) -> list[AddressInfo]:
+        expires, answer = self._known.get((host, port), (0.0, None))
+        if not answer or expires < time.monotonic() or (answer.done() and answer.exception()):
+            loop = asyncio.get_running_loop()
+            answer = asyncio.ensure_future(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            answer.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._known[host, port] = time.monotonic() + _NAME_LIFETIME, answer
+        self._waiting[answer] += 1
+        try:
+            return list(await asyncio.shield(answer))
+        except (OSError, UnicodeError) as error:
+            passing = getattr(error, "errno", None) in (socket.EAI_AGAIN, socket.EAI_SYSTEM)
+            cause = "the name service does not answer" if passing else "check its spelling"
+            message = f"cannot find the host {host}; {cause}"
+            raise TransferError(Kind.RESOLUTION, message, passing=passing, server=host) from None
+        finally:
+            self._waiting[answer] -= 1
+            if not self._waiting[answer]:
+                del self._waiting[answer]
+                if answer.cancel():  # it hangs, so the next attempt should ask anew
+                    self._known.pop((host, port), None)
+
+
+class Connector:
+    def __init__(self, route: Route, names: Names, pacer: Pacer | None, on_connected: Connected) -> None:
+        self.route = route
+        self.pacer = pacer
+        self.round_trip = 0.0
+        self.activity = 0  # transports raise it at every sign of progress
+        self.waiting = 0  # calls that are held by a limit, which is no stall
+        self.grace = 0.0  # extra seconds of silence; the worker clears it when the stream falls idle
+        self._names = names
+        self._on_connected: Connected | None = on_connected
+        self._began = time.monotonic()
+        self._sockets: list[socket.socket] = []
+        self._dialled: dict[tuple[Any, ...], socket.socket] = {}
+        self._acknowledged = 0
+
+    @property
+    def quantum(self) -> int:
+        """The most to move between calls of `pace`."""
+        return self.pacer.quantum if self.pacer else LARGEST_QUANTUM
+
+    async def pace(self, size: int) -> None:
+        """Count progress, and wait until the limits allow `size` bytes."""
+        self.activity += 1
+        if self.pacer:
+            self.waiting += 1
+            try:
+                await self.pacer.pace(size)
+            finally:
+                self.waiting -= 1
+
+    def allow_for(self, size: int) -> None:
+        """The server is about to flush or sum `size` bytes, and will be silent meanwhile."""
+        self.grace = max(self.grace, size / _SERVER_PACE)
+
+    def is_draining(self) -> bool:
+        """The kernel takes megabytes at once, and on a slow link only it sees them arrive."""
+        acknowledged = 0
+        for sock in self._sockets:
+            with contextlib.suppress(OSError):  # it has been closed
+                info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_ACKED.stop)
+                acknowledged += int.from_bytes(info[_TCP_INFO_ACKED], sys.byteorder)
+        if abs(acknowledged - self._acknowledged) < _MORE_THAN_KEEPALIVES:
+            return False
+        self._acknowledged = acknowledged
+        return True
+
+    def established(self) -> None:
+        """A transport calls this once the server has let it in, so that more streams may follow."""
+        self.activity += 1
+        if self._on_connected:
+            announce, self._on_connected = self._on_connected, None
+            announce(self.round_trip, time.monotonic() - self._began)
+
+    async def dial_ahead(self, port: int) -> None:
+        """Let the kernel shake hands with the origin while we are busy. `connect` then finds the socket."""
+        candidate = (await self._names.look_up(self._address_of(self.route.origin.host), port))[0]
+        with contextlib.suppress(OSError):  # `connect` will meet the same failure, and report it
+            sock = self._dialled[candidate[4]] = self._make_socket(candidate)
+            sock.setblocking(False)
+            sock.connect_ex(candidate[4])
+        await asyncio.sleep(0)  # other streams dial too
+
+    def hang_up_unused(self) -> None:
+        while self._dialled:
+            self._dialled.popitem()[1].close()
+
+    def _address_of(self, host: str) -> str:
+        interface, addresses = self.route.interface, self.route.settings.network.addresses
+        if interface and host == self.route.origin.host:
+            return addresses.get(interface.name) or addresses.get(interface.device) or host
+        return host
+
+    def acknowledge_at_once(self) -> None:
+        """A server that holds a small packet until its last is acknowledged would wait 40 ms for that."""
+        for sock in self._sockets:
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+    async def connect(self, host: str, port: int) -> socket.socket:
+        import aiohappyeyeballs
+
+        interface, address = self.route.interface, self._address_of(host)
+        candidates = await self._names.look_up(address, port)
+        try:
+            sock = await aiohappyeyeballs.start_connection(
+                candidates, happy_eyeballs_delay=_NEXT_ADDRESS_DELAY, socket_factory=self._make_socket
+            )
+        except OSError as error:
+            cause = (
+                os.strerror(error.errno) if error.errno and "Connect call" in str(error) else error.strerror
+            )
+            way = f" through {interface.name}" if interface else ""
+            message = (
+                f"cannot connect to {address}:{port}{way}: {cause or error}; check that the server is up"
+            )
+            raise TransferError(
+                Kind.CONTACT, message, passing=True, code=error.errno or 0, server=host
+            ) from None
+        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_RTT.size)
+        self.round_trip = _TCP_INFO_RTT.unpack(info)[0] / 1e6
+        self._bound_receive_buffer(sock)
+        self._sockets = [*(other for other in self._sockets if other.fileno() >= 0), sock]
+        self.activity += 1
+        return sock
+
+    def _make_socket(self, candidate: AddressInfo) -> socket.socket:
+        family, kind, protocol, _, peer = candidate
+        if peer in self._dialled:
+            return self._dialled.pop(peer)
+        sock = socket.socket(family, kind, protocol)
+        try:
+            if self.route.interface:
+                self.route.interface.bind(sock, peer)
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+    def _bound_receive_buffer(self, sock: socket.socket) -> None:
+        """Under a limit, a large buffer would fill in bursts that show on the wire."""
+        if self.pacer and (needed := int(self.pacer.rate * self.round_trip)) <= _LARGEST_FIXED_BUFFER:
+            segment = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG)
+            size = min(max(needed, self.pacer.quantum, 8 * segment), _LARGEST_FIXED_BUFFER)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size)

@@ -1,0 +1,1 @@
+"""`nodelocal`: sets of files that jobs keep on this machine."""

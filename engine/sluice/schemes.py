@@ -1,0 +1,80 @@
+"""The registry of URL schemes, for the engine, the plugin and the commands. A scheme is added here.
+
+It imports nothing, since `sluice-plugin -classad` reads it at every job's start.
+"""
+
+MIB = 1024 * 1024
+
+
+class Scheme:
+    """What must be known of a scheme without importing its transport. These values are the defaults."""
+
+    transport = ""  # "FOLDER:CLASS", in transports/FOLDER/transport.py; none if URLs map to other schemes
+    planner = ""  # "MODULE:CLASS" of a `batch.planning.Planner`, if it plans its files together
+    plugin_only = False  # the plugin rewrites its URLs, and the engine never sees them
+
+    port = 0
+    tls = False
+    ssh = False  # it logs in by ssh, so the ssh settings apply
+    has_query = False  # `?` and `#` end the path; otherwise they are a part of a name
+    takes_password = False
+    takes_token = False  # as in NAME+https://
+    same_files_as = ""  # another scheme that reaches the same files, and so shares entries in the cache
+
+    lists_directories = False
+    has_links = False  # symbolic ones
+    has_modes = False
+    uploads_in_parts = False
+    temporary_names: bool | None = False  # an upload is renamed when it is whole; None: ask the server
+    acknowledges_writes = False  # otherwise bytes that were sent may still lie in a buffer
+    sums_in_flight = True  # bytes pass through Python, so they can be summed on the way
+    shortens_reads = False  # a read can end early without the loss of its connection
+
+    requests_per_stream = 1  # small ones, at once
+    first_streams = 4  # that may connect before the server has let any in
+    most_handshakes = 128  # at once, after that
+    stream_memory = MIB
+    window = 3 * MIB  # what one stream keeps in flight, with stock TCP buffers
+    top_rate = 1e9  # bytes a second that the first streams are sized for
+
+    def but(self, **traits: object) -> "Scheme":
+        assert traits.keys() <= vars(Scheme).keys(), traits
+        scheme = Scheme()
+        vars(scheme).update(vars(self), **traits)
+        return scheme
+
+
+_HTTP = Scheme().but(
+    transport="http:HttpTransport", port=80, has_query=True, takes_password=True, takes_token=True
+)
+_DAV = _HTTP.but(transport="dav:DavTransport", lists_directories=True, temporary_names=None)
+_POSIX = Scheme().but(
+    lists_directories=True, has_links=True, has_modes=True, temporary_names=True, shortens_reads=True
+)
+_SSH = _POSIX.but(
+    port=22,
+    ssh=True,
+    uploads_in_parts=True,
+    acknowledges_writes=True,
+    requests_per_stream=256,
+    first_streams=1,  # sshd penalises failed logins, so one stream tries the key first
+    most_handshakes=8,  # sshd drops those past 10
+    stream_memory=3 * MIB,
+    window=2 * MIB,
+    top_rate=3.5e8,
+)
+
+PLUGIN_SCHEMES = {
+    "http": _HTTP,
+    "https": _HTTP.but(port=443, tls=True),
+    "dav": _DAV.but(same_files_as="http"),
+    "davs": _DAV.but(port=443, tls=True, same_files_as="https"),
+    "file": _POSIX.but(transport="local:LocalTransport", requests_per_stream=16, sums_in_flight=False),
+    "sftp": _SSH.but(transport="sftp:SftpTransport"),
+    "rsyncssh": _SSH.but(
+        transport="rsync:RsyncTransport", planner="sluice.delta.planner:RsyncPlanner", same_files_as="sftp"
+    ),
+    "nraorsync": Scheme().but(plugin_only=True),
+    "nodelocal": Scheme().but(lists_directories=True),
+}
+SCHEMES = {name: scheme for name, scheme in PLUGIN_SCHEMES.items() if not scheme.plugin_only}

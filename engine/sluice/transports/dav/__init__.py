@@ -1,0 +1,1 @@
+"""WebDAV, on the HTTP transport."""

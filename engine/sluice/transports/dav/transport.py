@@ -1,0 +1,102 @@
+"""`dav` and `davs`: HTTP with listings, and uploads under a temporary name."""
+
+from sluice.errors import Kind, TransferError
+from sluice.transports.contract import Listing, directory_in_the_way, file_in_the_way
+from sluice.transports.http.client import wire_url
+from sluice.transports.http.connection import Response
+from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
+from sluice.transports.http.pages import may_be_an_index, unconfirmed
+from sluice.transports.http.propfind import propfind
+from sluice.transports.http.transport import HttpTransport
+from sluice.urls import Url
+
+_GETS_OF_A_DIRECTORY = (400, 403, 404, 405, 409, 501)
+_DESTINATION_EXISTS = (409, 412)
+_HIDDEN = (
+    "the server is nginx, which lists no names that start with a dot, so the tree could arrive short; "
+    "if it has no such names, put dav.no_dot_files = true in the settings (for a job, in sluice.toml)"
+)
+
+
+class DavTransport(HttpTransport):
+    async def is_directory(self, url: Url, response: Response, listed: bool) -> bool:
+        """A GET of a directory gives an index in any format, or an error: those get a second question."""
+        suspect = response.status in _GETS_OF_A_DIRECTORY or response.url.path.endswith("/")
+        suspect |= response.ok and not listed and may_be_an_index(response)
+        if not suspect or response.status in (401, 429, 503):
+            return False
+        if not response.ok:
+            response.release()
+        return await self.kind_at(url) == "directory"
+
+    async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
+        asked, entries, hides_dot_files = await propfind(self.client, self.connector, url.child(""), "1")
+        if not entries:
+            raise TransferError(Kind.TRANSFER, "the server's listing lacks even the directory itself")
+        # A server behind a proxy may know the directory by another path: it is then the shortest one listed.
+        base = asked
+        if not any(asked in (path, path.rpartition("/")[0]) for path, _ in entries):
+            base = min((path for path, stat in entries if stat.kind == "directory"), key=len, default=asked)
+        listing = []
+        for path, stat in entries:
+            parent, _, name = path.rpartition("/")
+            if path != base and parent != base:
+                raise TransferError(Kind.TRANSFER, f"the server lists {path}, which is not in this directory")
+            if path != base:
+                listing.append((name, stat))
+        if hides_dot_files and need_dot_files and not any(name.startswith(".") for name, _ in listing):
+            raise TransferError(Kind.UNSUPPORTED, _HIDDEN)
+        return listing
+
+    async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
+        refusal = None
+        try:
+            if await self.make_collection(url):
+                return True
+        except TransferError as error:
+            if error.passing:
+                raise
+            refusal = error
+        kind = await self.kind_at(url)
+        if kind == "file":
+            raise file_in_the_way(url.file_path)
+        if refusal and kind != "directory":
+            raise refusal
+        return False
+
+    async def can_rename(self, temporary: Url, url: Url) -> bool | None:
+        """Moving what is not there leaves nothing behind, and 404 shows that MOVE got past the guards."""
+        try:
+            response = await self._move(temporary, url, overwrite=False)
+        except TransferError as error:
+            if error.kind is not Kind.UNSUPPORTED:
+                raise
+            return None
+        if response.status in (429, 503):
+            self.require(response)
+        if response.status == 403:
+            return forbids_moving_nothing(self.client.server)
+        return response.status in (404, 409, 412)
+
+    async def rename(self, temporary: Url, url: Url) -> None:
+        response = await self._move(temporary, url, overwrite=False)
+        if response.status >= 300 and response.status not in (401, 429, 503):
+            if await self.kind_at(url) == "directory":  # an overwriting MOVE would delete all that it holds
+                raise directory_in_the_way()
+            response = await self._move(temporary, url, overwrite=True)
+        if response.status in (403, 405, 501, *_DESTINATION_EXISTS):
+            raise TransferError(Kind.UNSUPPORTED, "the server does not allow MOVE", code=response.status)
+        self.require(response, 200, 201, 204)
+        if (doubt := unconfirmed(response)) and await self.kind_at(temporary) is not None:
+            raise TransferError(Kind.TRANSFER, doubt)
+
+    async def _move(self, source: Url, destination: Url, overwrite: bool) -> Response:
+        target = str(wire_url(Url(destination.origin, destination.path)))
+        if "%" in target:
+            if not self.client.server:  # a stream that has asked nothing yet
+                await self.command("HEAD", source)
+            target = literal_destination(target) if is_xrootd(self.client.server) else target
+        return await self.command("MOVE", source, {"Destination": target, "Overwrite": "FT"[overwrite]})
+
+    async def remove(self, url: Url) -> None:
+        self.require(await self.command("DELETE", url), 200, 202, 204)

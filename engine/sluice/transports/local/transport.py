@@ -1,0 +1,150 @@
+"""`file` URLs, copied by the kernel. It is also the near side of every tree."""
+
+import contextlib
+import errno
+import fcntl
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from sluice.bounds import MAX_DIRECTORY_ENTRIES
+from sluice.errors import local_error
+from sluice.metadata import Stat, local_stat
+from sluice.network.connector import Connector
+from sluice.schemes import MIB
+from sluice.storage import libc
+from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
+from sluice.storage.pieces import Writer, changed
+from sluice.tasks import in_thread
+from sluice.transports.contract import Listing, Transport, file_in_the_way, past_limit
+from sluice.urls import Url
+
+T = TypeVar("T")
+
+_WORTH_A_THREAD = 256 * 1024
+_STEP = 16 * MIB
+_NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+class LocalTransport(Transport):
+    def __init__(self, connector: Connector) -> None:
+        super().__init__(connector)
+        connector.established()
+
+    async def stat(self, url: Url, digests: bool = True) -> Stat:
+        return local_stat(self._call(os.stat, url.file_path))
+
+    async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
+        return await in_thread(self._call, self._list, url.file_path)
+
+    async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
+        path = url.file_path
+        source = self._call(lambda path: os.open(path, os.O_RDONLY | os.O_NONBLOCK), path)
+        try:
+            stat = local_stat(os.fstat(source))
+            writer.begin(stat)
+            while writer.remaining:
+                size = min(writer.remaining, self.connector.quantum if self.connector.pacer else _STEP)
+                writer.reserved = writer.position + size
+                await self.connector.pace(size)
+                if size < _WORTH_A_THREAD or self.connector.pacer:
+                    copy_into(source, writer, size)
+                else:
+                    await in_thread(copy_into, source, writer, size)
+            if not local_stat(os.fstat(source)).same_as(stat):
+                raise changed()
+        finally:
+            os.close(source)
+
+    async def rename(self, temporary: Url, url: Url) -> None:
+        self._call(lambda path: os.rename(temporary.file_path, path), url.file_path)
+
+    async def remove(self, url: Url) -> None:
+        self._call(os.unlink, url.file_path)
+
+    async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
+        return self._call(lambda path: _make_directory(path, mode), url.file_path)
+
+    async def make_link(self, url: Url, target: str) -> None:
+        self._call(lambda path: _make_link(path, target), url.file_path)
+
+    async def set_attributes(self, url: Url, stat: Stat) -> None:
+        self._call(lambda path: set_attributes(path, stat), url.file_path)
+
+    def _call(self, function: Callable[[str], T], path: str) -> T:
+        self.connector.activity += 1
+        try:
+            return function(path)
+        except OSError as error:
+            raise local_error(error, path) from None
+
+    def _list(self, path: str) -> Listing:
+        listing = []
+        with os.scandir(path) as entries:
+            for entry in entries:
+                try:
+                    stat = local_stat(entry.stat(follow_symlinks=False))
+                except FileNotFoundError:
+                    if not TEMPORARY_NAME.fullmatch(entry.name):
+                        raise
+                    continue  # it has been published meanwhile
+                if stat.kind == "link":
+                    stat = stat._replace(target=os.readlink(entry.path))
+                listing.append((entry.name, stat))
+                self.connector.activity += 1
+                if len(listing) > MAX_DIRECTORY_ENTRIES:
+                    raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
+        return listing
+
+
+def copy_into(source: int, writer: Writer, size: int) -> None:
+    with writer.on_disk:
+        try:
+            copied = libc.copy_file_range(source, writer.fd, size, writer.position)
+        except OSError as error:
+            if error.errno not in _NO_RANGE_COPY:
+                raise
+            copied = _splice(source, writer.fd, writer.position, size)
+    if not copied:
+        raise changed()
+    writer.advance(copied)
+
+
+def _splice(source: int, destination: int, start: int, size: int) -> int:
+    """Between file systems, where copy_file_range refuses."""
+    outlet, inlet = os.pipe()
+    try:
+        if size >= _WORTH_A_THREAD:
+            with contextlib.suppress(PermissionError):  # a small pipe only takes more calls
+                fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, MIB)
+        position = start
+        while held := os.splice(source, inlet, start + size - position, offset_src=position):
+            while held:
+                moved = os.splice(outlet, destination, held, offset_dst=position)
+                position += moved
+                held -= moved
+        return position - start
+    finally:
+        os.close(inlet)
+        os.close(outlet)
+
+
+def _make_directory(path: str, mode: int) -> bool:
+    if os.path.isdir(path):
+        return False
+    try:
+        os.makedirs(path, mode, exist_ok=True)
+    except FileExistsError:
+        raise file_in_the_way(path) from None
+    return True
+
+
+def _make_link(path: str, target: str) -> None:
+    directory, name = os.path.split(path)
+    temporary = os.path.join(directory, unique_name(name))
+    os.symlink(target, temporary)
+    try:
+        os.rename(temporary, path)
+    except OSError:
+        os.unlink(temporary)
+        raise
