@@ -1,8 +1,10 @@
 """The one exception that the engine raises or reports, and the kinds that callers can act on."""
 
+import contextlib
 import enum
 import errno
 import os
+from collections.abc import Iterator
 
 
 class Kind(enum.Enum):
@@ -43,7 +45,7 @@ class TransferError(Exception):
         super().__init__(kind, message)
         self.kind = kind
         self.message = one_line(message)
-        self.passing = passing  # the same request may work later
+        self.passing = passing  # the failure is temporary: the same request may work later
         self.retry_after = retry_after  # seconds, when the server named them
         self.code = code  # the HTTP status, SFTP status, errno or exit status
         self.server = server
@@ -93,6 +95,14 @@ def local_error(error: OSError, path: str) -> TransferError:
         errno.EROFS: Kind.FORBIDDEN,
     }
     return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
+
+
+@contextlib.contextmanager
+def local_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise local_error(error, path) from None
 
 
 def as_transfer_error(error: BaseException) -> TransferError:

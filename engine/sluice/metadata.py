@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from sluice.urls import Url
+
 FileKind = Literal["file", "directory", "link", "other"]
 
 # Servers count whole seconds, so a younger file could change again and still look the same.
@@ -26,9 +28,7 @@ class Stat(NamedTuple):
     target: str | None = None  # of a link
     atime_ns: int | None = None
     coarse: bool = True  # `version` may be no more than a size and a second, which another file can share
-    doubt: str | None = (
-        None  # of an upload: the failure to report, unless the server proves to have its bytes
-    )
+    source: Url | None = None  # where the answer came from, if not from the URL that was asked
 
     def same_as(self, other: "Stat") -> bool:
         if (self.size, self.version) != (other.size, other.version):

@@ -1,1 +1,1 @@
-"""Requests become files here: trees are expanded, and each file is handed to the coordinator."""
+"""Requests become files here: trees are expanded, and each file is queued, moved and accounted for."""

@@ -1,6 +1,7 @@
 """Finds the uploads that belong to one tree."""
 
 import os
+from collections.abc import Iterable
 
 from sluice.batch.transfer import Transfer
 from sluice.batch.uploaded_tree import UploadedTree
@@ -8,7 +9,7 @@ from sluice.model import Upload
 from sluice.urls import Url, file_url
 
 
-def group_uploads(transfers: list[Transfer]) -> None:
+def group_uploads(transfers: Iterable[Transfer]) -> None:
     """A tree is a directory's request with all requests below it, or those that name it as their `tree`."""
     uploads = [
         it for it in transfers if it.upload and it.destination.origin.traits.temporary_names is not False

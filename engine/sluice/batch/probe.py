@@ -1,9 +1,9 @@
 """Asks a server about one URL, and moves nothing."""
 
-from sluice.batch.transfer import Transfer
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.planner import planner_named
 from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.coordinator import Coordinator
 from sluice.file_transfer.operation import Operation
 from sluice.hosts.host import HostFault
 from sluice.model import Finding, Options, Probe, Result
@@ -12,15 +12,15 @@ from sluice.transports.contract import Transport
 from sluice.urls import parse_url
 
 
-async def log_in(transfer: Transfer, operation: Operation) -> None:
+async def log_in(operation: Operation) -> None:
     """One try. A server that is away now may well be back when the upload comes."""
     try:
-        await operation.attempt(await operation.host.streams.light(), Transport.log_in, operation.url)
+        await operation.without_retries().call(Transport.log_in, operation.url)
     except TransferError as failure:
         error = failure.cause if isinstance(failure, HostFault) else failure
         if not error.passing:
             raise error from None
-        transfer.note(f"{operation.url.origin!r} could not be checked: {error}")
+        operation.result.note(f"{operation.url.origin!r} could not be checked: {error}")
 
 
 async def examine(text: str, settings: Settings, options: Options) -> Finding:
@@ -31,29 +31,14 @@ async def examine(text: str, settings: Settings, options: Options) -> Finding:
     try:
         async with Tasks() as tasks:
             tasks.start_helper(coordinator.tick_forever())
-            operation = Operation(coordinator, url, Result(Probe(text)))
-            server = None
-            if url.origin.scheme == "rsyncssh":
-                from sluice.delta.server import Server
-
-                server = await Server.meet(operation)
-            rsync = bool(server and not server.lacking)
-            try:
-                if server and not server.sftp:
-                    stat = (await server.resolve(operation, url))[1]._replace(ranges=False)
-                else:
-                    stat = await operation.call(Transport.stat, url, True)
-            except TransferError as error:
-                if error.kind is not Kind.NOT_FOUND:
-                    raise
-                return Finding(None, None, operation.host.tuner.round_trip, False, (), rsync)
-            return Finding(
-                "directory" if stat.kind == "directory" else "file",
-                stat.size if stat.kind == "file" else None,
-                operation.host.tuner.round_trip,
-                stat.ranges,
-                tuple(name for name, _ in stat.digests),
-                rsync,
-            )
+            operation = Operation(coordinator.hosts, url, Result(Probe(text)))
+            stat, rsync = await planner_named(url.origin.traits.planner).examine(operation)
     finally:
-        await to_the_end(coordinator.close())
+        await to_the_end(coordinator.hosts.close())
+    round_trip = operation.host.tuner.round_trip
+    if not stat:
+        return Finding(None, None, round_trip, False, (), rsync)
+    size, digests = stat.size if stat.kind == "file" else None, tuple(name for name, _ in stat.digests)
+    return Finding(
+        "directory" if stat.kind == "directory" else "file", size, round_trip, stat.ranges, digests, rsync
+    )

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import functools
 
-from sluice.batch.files import LEFT_AS_IT_WAS, Files, Staged
+from sluice.batch.mover import LEFT_AS_IT_WAS, Mover, Staged
+from sluice.batch.transfer import File
 from sluice.batch.work_queue import WorkQueue
 from sluice.errors import Kind, TransferError, as_transfer_error, stopped_by
-from sluice.file_transfer.coordinator import Coordinator
-from sluice.file_transfer.operation import Operation
-from sluice.file_transfer.temporary import CLEAN_UP_SECONDS
-from sluice.hosts.backoff import GaveUp
+from sluice.file_transfer.operation import CLEAN_UP_SECONDS, briefly
+from sluice.hosts.backoff import needs_restart
 from sluice.tasks import for_each, with_grace
 from sluice.transports.contract import Transport, directory_in_the_way
 from sluice.urls import Url
@@ -19,90 +18,84 @@ _GRACE_SECONDS = 20.0  # for renames that have begun when the batch is stopped
 
 
 class Publisher:
-    def __init__(self, coordinator: Coordinator, queue: WorkQueue, files: Files) -> None:
-        self._coordinator = coordinator
+    def __init__(self, queue: WorkQueue, mover: Mover) -> None:
         self._queue = queue
-        self._files = files
+        self._mover = mover
 
     async def publish(self) -> None:
         """Once every file of the batch has arrived or failed."""
-        for staged in self._files.staged.values():
-            first = next(iter(staged.values()))
+        for staged in self._mover.staged.values():
+            first = next(iter(staged))
             self._queue.add(first.transfer, first.destination, functools.partial(self._publish, staged))
         await self._queue.wait()
-        self._coordinator.progress.bytes_staged = 0
 
     async def close(self) -> None:
-        """Remove what a stopped batch has staged. A later upload sweeps away what this misses."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(CLEAN_UP_SECONDS):
-                for staged in self._files.staged.values():
-                    await self._discard(staged)
+        """Remove what a stopped batch has staged."""
+        await briefly(for_each(self._mover.staged.values(), _discard))
 
-    async def _publish(self, staged: dict[Url, Staged]) -> None:
-        transfer = next(iter(staged.values())).transfer
+    async def _publish(self, staged: dict[File, Staged]) -> None:
+        transfer = next(iter(staged)).transfer
         if not transfer.spoiled_by:
-            await self._check_for_obstacles(staged)
+            await _check_for_obstacles(staged)
         if cause := transfer.spoiled_by:
-            for file in staged.values():
+            for file in staged:
                 file.transfer.fail(stopped_by(cause, LEFT_AS_IT_WAS))
-                file.transfer.note(LEFT_AS_IT_WAS)
+                file.transfer.result.note(LEFT_AS_IT_WAS)
+                file.counter.arrived(0)
         else:
-            await with_grace(for_each([*staged], functools.partial(self._rename, staged)), _GRACE_SECONDS)
-        await self._discard(staged)
+            await with_grace(for_each([*staged], functools.partial(self._commit, staged)), _GRACE_SECONDS)
+        await _discard(staged)
 
-    async def _check_for_obstacles(self, staged: dict[Url, Staged]) -> None:
-        """A rename that is bound to fail must not be found out after others have been made."""
-        directories: dict[Url, dict[str, Staged]] = {}
-        for file in staged.values():
-            directories.setdefault(file.destination.parent, {})[file.destination.name] = file
-
-        async def check(directory: Url) -> None:
-            files = directories[directory]
-            operation = self._operation(next(iter(files.values()))).retrying_only_outages()
-            with contextlib.suppress(TransferError):  # one may be allowed to write where one may not look
-                for name, stat in await operation.call(Transport.list, directory, False):
-                    if stat.kind == "directory" and (file := files.get(name)):
-                        file.transfer.fail(directory_in_the_way(), file.destination)
-
-        await for_each(directories, check, at_once=32)
-
-    async def _rename(self, staged: dict[Url, Staged], temporary: Url) -> None:
-        file = staged[temporary]
+    async def _commit(self, staged: dict[File, Staged], file: File) -> None:
+        file.counter.arrived(0)
         try:
-            if await self._is_renamed(file):
-                del staged[temporary]
-                await self._files.published(file)
-            else:
-                await self._files.send_again(file)
+            if await _is_committed(file, staged[file]):
+                self._mover.delivered(file, staged.pop(file).moved)
+            else:  # its temporary name is gone, or of no use, and the others are being published already
+                await self._mover.send(file, stage=False)
         except Exception as error:
             file.transfer.fail(as_transfer_error(error), file.destination)
 
-    async def _is_renamed(self, file: Staged) -> bool:
+
+async def _is_committed(file: File, staged: Staged) -> bool:
+    try:
+        return await staged.upload.commit(file.transfer.operation(file.destination))
+    except TransferError as error:
+        if not needs_restart(error):
+            raise
+        return False
+
+
+async def _check_for_obstacles(staged: dict[File, Staged]) -> None:
+    """A rename that is bound to fail must not be found out after others have been made."""
+    directories: dict[Url, dict[str, File]] = {}
+    for file in staged:
+        directories.setdefault(file.destination.parent, {})[file.destination.name] = file
+
+    async def check(directory: Url) -> None:
+        files = directories[directory]
+        operation = next(iter(files.values())).transfer.operation(directory).retrying_only_outages()
+        with contextlib.suppress(TransferError):  # one may be allowed to write where one may not look
+            for name, stat in await operation.call(Transport.list, directory, False):
+                if stat.kind == "directory" and (file := files.get(name)):
+                    file.transfer.fail(directory_in_the_way(), file.destination)
+
+    await for_each(directories, check, at_once=32)
+
+
+async def _discard(staged: dict[File, Staged]) -> None:
+    """A file with a journal stays, so that the next run need not send it again."""
+
+    async def abort(file: File) -> None:
+        operation = file.transfer.operation(file.destination).without_retries()
         try:
-            return await file.temporary.publish(self._operation(file))
+            async with asyncio.timeout(CLEAN_UP_SECONDS):
+                await operation.call(Transport.abort, staged[file].upload.session)
         except TransferError as error:
-            if error.kind is not Kind.CHANGED or isinstance(error, GaveUp):
+            if error.kind is not Kind.NOT_FOUND:
                 raise
-            return False
+        del staged[file]
 
-    async def _discard(self, staged: dict[Url, Staged]) -> None:
-        """A file with a journal stays, so that the next run need not send it again."""
-
-        async def remove(file: Staged) -> None:
-            try:
-                async with asyncio.timeout(CLEAN_UP_SECONDS):
-                    await self._operation(file).without_retries().call(Transport.remove, file.temporary.url)
-            except TransferError as error:
-                if error.kind is not Kind.NOT_FOUND:
-                    raise
-            del staged[file.temporary.url]
-
-        with contextlib.suppress(TransferError, TimeoutError):
-            await for_each(
-                [file for file in staged.values() if not file.temporary.journal], remove, at_once=64
-            )
-        staged.clear()
-
-    def _operation(self, file: Staged) -> Operation:
-        return Operation(self._coordinator, file.destination, file.transfer.result)
+    with contextlib.suppress(TransferError, TimeoutError):
+        await for_each([file for file in staged if not staged[file].upload.journal], abort, at_once=64)
+    staged.clear()

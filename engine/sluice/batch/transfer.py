@@ -1,12 +1,16 @@
-"""One request under way."""
+"""A request under way, and each of its files."""
 
 import time
 
 from sluice.batch.uploaded_tree import UploadedTree
 from sluice.errors import TransferError
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.progress import FileCounter, ProgressTracker
+from sluice.file_transfer.verification import Verified
+from sluice.hosts.pool import HostPool
 from sluice.model import Download, Probe, Request, Result, Upload
 from sluice.storage.checksums import Digest
-from sluice.urls import Origin, Url, redact, without_fragment
+from sluice.urls import Url, redact, without_fragment
 
 _VERBS = {Download: "download", Upload: "upload to", Probe: "log in to"}
 
@@ -15,9 +19,9 @@ class Transfer:
     """`source` and `destination` are set once the request is understood. At least one is on this machine."""
 
     __slots__ = (
+        "_hosts",
+        "_pending",
         "destination",
-        "origin",
-        "pending",
         "pinned",
         "request",
         "result",
@@ -29,14 +33,18 @@ class Transfer:
     source: Url
     destination: Url
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, hosts: HostPool) -> None:
         self.request = request
         self.upload = isinstance(request, Upload)
         self.result = Result(request)
-        self.origin: Origin | None = None  # of the far side
         self.pinned: Digest | None = None
         self.tree: UploadedTree | None = None
-        self.pending = 0  # steps that are queued or running, and files that are staged
+        self._hosts = hosts
+        self._pending = 0  # its queued work, and its files that are not done
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self._pending and not self.result.error)
 
     @property
     def stages(self) -> bool:
@@ -54,8 +62,19 @@ class Transfer:
     def local(self, source: Url, destination: Url) -> Url:
         return source if self.upload else destination
 
-    def note(self, text: str) -> None:
-        self.result.note(text)
+    def operation(self, url: Url) -> Operation:
+        return Operation(self._hosts, url, self.result)
+
+    def begin(self, now: float) -> None:
+        self.result.started = self.result.started or now
+
+    def hold(self) -> None:
+        """It is unfinished until a `release` follows."""
+        self._pending += 1
+
+    def release(self, now: float) -> None:
+        self._pending -= 1
+        self.result.ended = now
 
     def fail(self, error: TransferError, url: Url | None = None) -> TransferError:
         """Keep the first failure, with the name of its file. Returns the one that is kept."""
@@ -71,3 +90,51 @@ class Transfer:
             if self.tree and not self.tree.failure:
                 self.tree.failure = self.result.error
         return self.result.error
+
+
+class File:
+    """It counts in the progress, and keeps its transfer unfinished until it is closed."""
+
+    __slots__ = ("_holds", "counter", "destination", "done", "listed_size", "path", "source", "transfer")
+
+    def __init__(
+        self, transfer: Transfer, source: Url, destination: Url, size: int | None, progress: ProgressTracker
+    ) -> None:
+        self.transfer = transfer
+        self.source = source
+        self.destination = destination
+        self.listed_size = size
+        self.counter = FileCounter(progress, size)
+        self.path = transfer.local(source, destination).file_path
+        self.done = False  # it needs no more moving, though it may wait for its final name
+        self._holds = True
+        transfer.hold()
+
+    @property
+    def remote(self) -> Url:
+        return self.transfer.remote(self.source, self.destination)
+
+    def stage(self, moved: Verified) -> None:
+        self.done = True
+        self.counter.arrived(moved.stat.size or 0)
+
+    def delivered(self, moved: Verified) -> None:
+        result, size = self.transfer.result, moved.stat.size or 0
+        if not result.files:
+            result.verified = moved.checks
+        elif moved.checks != result.verified:
+            result.verified = tuple(check for check in result.verified if check in moved.checks)
+        result.files += 1
+        result.size += size
+        self.counter.finish(self.remote, self.path, size)
+        self.close()
+
+    def withdraw(self) -> None:
+        """It has turned out to be no file."""
+        self.counter.withdraw()
+        self.close()
+
+    def close(self) -> None:
+        if self._holds:
+            self.done, self._holds = True, False
+            self.transfer.release(time.time())

@@ -5,13 +5,11 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sluice.batch.files import Files
-from sluice.batch.transfer import Transfer
-from sluice.batch.work_queue import WorkQueue
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.mover import Mover
+from sluice.batch.transfer import File, Transfer
 from sluice.bounds import MAX_TREE_DEPTH, MAX_TREE_ENTRIES
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.coordinator import Coordinator
-from sluice.file_transfer.operation import Operation
 from sluice.hosts.streams import LARGEST_LIGHT
 from sluice.metadata import Stat
 from sluice.model import Upload
@@ -35,10 +33,10 @@ class Directory(NamedTuple):
 class Trees:
     """Links are made only after every file of the batch, so nothing is ever written through one of them."""
 
-    def __init__(self, coordinator: Coordinator, queue: WorkQueue, files: Files) -> None:
-        self._coordinator = coordinator
-        self._queue = queue
-        self._files = files
+    def __init__(self, coordinator: Coordinator, mover: Mover) -> None:
+        self._progress = coordinator.progress
+        self._queue = coordinator.queue
+        self._mover = mover
         self._options = coordinator.options
         self._protected = frozenset(map(_real_parent, self._options.protected))
         self._withheld = frozenset(map(_real_parent, self._options.withheld))
@@ -48,8 +46,10 @@ class Trees:
         self._directories: list[Directory] = []  # whose mode and time are set once nothing changes them
         self._created: set[Url] = set()
 
-    async def start(self, transfer: Transfer, stat: Stat) -> None:
+    async def start(self, request: File, stat: Stat) -> None:
         """The request's source has turned out to be a directory."""
+        transfer = request.transfer
+        request.withdraw()
         if transfer.pinned:
             raise TransferError(
                 Kind.INVALID, "it is a directory, and a checksum can be pinned only for a file"
@@ -70,7 +70,7 @@ class Trees:
                 await self._take(directory, name, stat, os.path.join(local, name))
 
     async def _list(self, directory: Directory) -> Listing:
-        operation = self._operation(directory.transfer, directory.source)
+        operation = directory.transfer.operation(directory.source)
         return await operation.call(
             Transport.list, directory.source, not operation.host.settings.dav.no_dot_files
         )
@@ -105,7 +105,7 @@ class Trees:
         if await self._make_directory(directory, mode) or (
             transfer.tree and transfer.tree.lacked(destination)
         ):
-            self._files.leftovers.is_new(destination)
+            self._mover.leftovers.is_new(destination)
             self._created.add(destination)
         if stat.mode is not None and destination.origin.traits.has_modes:
             self._directories.append(directory)
@@ -122,7 +122,7 @@ class Trees:
 
     async def _make_directory(self, directory: Directory, mode: int) -> bool:
         url = directory.destination
-        return await self._operation(directory.transfer, url).call(Transport.make_directory, url, mode)
+        return await directory.transfer.operation(url).call(Transport.make_directory, url, mode)
 
     async def _take(self, parent: Directory, name: str, stat: Stat, local: str) -> None:
         transfer = parent.transfer
@@ -137,12 +137,11 @@ class Trees:
             if not transfer.upload and local in self._protected:
                 raise TransferError(Kind.FORBIDDEN, f"a downloaded tree may not create or replace {local}")
             if stat.kind == "link":
-                self._files.claim(transfer, source, destination)
+                self._mover.claim(transfer, source, destination)
         except TransferError as error:
             self._queue.fail(transfer, error, remote)
             return
         if stat.kind == "file":
-            self._files.announce(stat.size)
             self._queue_file(parent, source, destination, stat)
         elif stat.kind == "directory":
             ancestors = (*parent.ancestors, parent.stat.version)
@@ -150,14 +149,12 @@ class Trees:
         elif stat.kind == "link":
             self._links.append((transfer, remote, destination, stat.target or ""))
         else:
-            transfer.note(f"{source} was left out, as it is not a file, a directory or a link")
+            transfer.result.note(f"{source} was left out, as it is not a file, a directory or a link")
 
     def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:
-        transfer = parent.transfer
-        work = functools.partial(self._files.move_listed, transfer, source, destination, stat.size)
-        self._queue.add(
-            transfer, transfer.remote(source, destination), work, (stat.size or 0) > LARGEST_LIGHT
-        )
+        file = File(parent.transfer, source, destination, stat.size, self._progress)
+        work = functools.partial(self._mover.move_listed, file)
+        self._queue.add(file.transfer, file.remote, work, urgent=(stat.size or 0) > LARGEST_LIGHT)
 
     def _queue_walk(self, directory: Directory) -> None:
         self._queue.add(
@@ -166,7 +163,7 @@ class Trees:
 
     async def _follow(self, parent: Directory, link: Url) -> Stat:
         """Where the destination has no links, the target's bytes go."""
-        stat = await self._operation(parent.transfer, link).call(Transport.stat, link, False)
+        stat = await parent.transfer.operation(link).call(Transport.stat, link, False)
         if stat.kind == "directory" and stat.version in (*parent.ancestors, parent.stat.version):
             raise TransferError(Kind.INVALID, f"the link {link.file_path} leads to a directory that holds it")
         return stat
@@ -178,20 +175,17 @@ class Trees:
         if self._options.dry_run:
             return
         for transfer, remote, destination, target in self._links_to_make():
-            operation = self._operation(transfer, destination)
+            operation = transfer.operation(destination)
             self._queue.add(
                 transfer, remote, functools.partial(operation.call, Transport.make_link, destination, target)
             )
         await self._queue.wait()
         for directory, stat in self._attributes():
             transfer, destination = directory.transfer, directory.destination
-            call = self._operation(transfer, destination).call
+            call = transfer.operation(destination).call
             work = functools.partial(call, Transport.set_attributes, destination, stat)
             self._queue.add(transfer, directory.remote, work)
         await self._queue.wait()
-
-    def _operation(self, transfer: Transfer, url: Url) -> Operation:
-        return Operation(self._coordinator, url, transfer.result)
 
 
 def _real_parent(path: str) -> str:

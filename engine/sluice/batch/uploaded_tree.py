@@ -31,6 +31,9 @@ class UploadedTree:
         """How many directories lie between it and the root."""
         return file.path.count("/") - self.root.path.rstrip("/").count("/") - 1
 
+    def surveyed_by_rsync(self, is_new: bool) -> None:
+        self.is_new, self.together = is_new, not is_new
+
     async def survey(self, operation: Operation, leftovers: Leftovers) -> None:
         """Before any of its requests changes the server. A tree that cannot be seen is taken to be there."""
         async with self._surveying:

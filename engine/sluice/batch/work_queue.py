@@ -1,11 +1,11 @@
-"""Runs a batch's steps, a bounded number at once, without one slow host holding up the others."""
+"""Runs a batch's work, a bounded number at once, without one slow host holding up the others."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
-from sluice.batch.transfer import Transfer
+from sluice.batch.transfer import File, Transfer
 from sluice.errors import TransferError, as_transfer_error
 from sluice.urls import Origin, Url
 
@@ -20,12 +20,13 @@ class _HostQueue:
 
 
 class WorkQueue:
-    def __init__(self, most: int, keep_going: bool) -> None:
+    def __init__(self, most: int, keep_going: bool, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
         self._most = most
         self._keep_going = keep_going
         self._queues: dict[tuple[Origin, bool], _HostQueue] = {}
-        self._active: set[_HostQueue] = set()  # those with steps queued or running
-        self._starved: dict[_HostQueue, None] = {}  # those with steps but no runner, in the order they came
+        self._active: set[_HostQueue] = set()  # those with work queued or running
+        self._starved: dict[_HostQueue, None] = {}  # those with work but no runner, in the order they came
         self._running = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -33,7 +34,7 @@ class WorkQueue:
 
     def add(self, transfer: Transfer, url: Url, work: Work, urgent: bool = False) -> None:
         """`url` picks the queue, and is named if the work fails."""
-        transfer.pending += 1
+        transfer.hold()
         if transfer.upload in self.stopped:
             return
         key = (url.origin, transfer.upload)
@@ -41,13 +42,29 @@ class WorkQueue:
         (queue.items.appendleft if urgent else queue.items.append)((transfer, url, work))
         self._active.add(queue)
         self._idle.clear()
-        self._staff(queue)
+        self._add_runner(queue)
+
+    def add_shared(self, files: Sequence[File], work: Work, urgent: bool = False) -> None:
+        self.add(files[0].transfer, files[0].remote, lambda: self.on_behalf_of(files, work), urgent)
+
+    async def on_behalf_of(self, files: Sequence[File], work: Work) -> None:
+        """A failure of the work is that of every file which is not done."""
+        try:
+            await work()
+        except Exception as error:
+            for file in files:
+                if not file.done:
+                    self.fail_file(file, as_transfer_error(error))
 
     def fail(self, transfer: Transfer, error: TransferError, url: Url | None = None) -> None:
         """After one download has failed for good, the others stop. Uploads all get their chance."""
         named = transfer.fail(error, url)
         if not (transfer.upload or self._keep_going):
             self.stop(named, upload=False)
+
+    def fail_file(self, file: File, error: TransferError) -> None:
+        self.fail(file.transfer, error, file.remote)
+        file.close()
 
     def stop(self, cause: TransferError, upload: bool) -> None:
         if upload in self.stopped:
@@ -57,7 +74,7 @@ class WorkQueue:
             queue.items.clear()
             for runner in queue.runners - {asyncio.current_task()}:
                 runner.cancel()
-            self._tidy(queue)
+            self._retire_if_empty(queue)
 
     async def wait(self) -> None:
         while self._active:
@@ -67,7 +84,7 @@ class WorkQueue:
     def _share(self) -> int:
         return max(self._most // max(len(self._active), 1), 1)
 
-    def _staff(self, queue: _HostQueue) -> None:
+    def _add_runner(self, queue: _HostQueue) -> None:
         if self._running < self._most and len(queue.runners) < self._share:
             self._running += 1
             self._starved.pop(queue, None)
@@ -80,29 +97,27 @@ class WorkQueue:
     async def _run(self, queue: _HostQueue) -> None:
         while queue.items:
             transfer, url, work = queue.items.popleft()
-            result = transfer.result
-            result.started = result.started or time.time()
+            transfer.begin(self._clock())
             try:
                 await work()
             except Exception as error:
                 self.fail(transfer, as_transfer_error(error), url)
-            transfer.pending -= 1
-            result.ended = time.time()
+            transfer.release(self._clock())
             if len(self._active) > 1 and len(queue.runners) > self._share:
                 return  # another host needs the place
             if self._running < self._most and len(queue.items) > 1:
-                self._staff(queue)
+                self._add_runner(queue)
 
     def _runner_ended(self, queue: _HostQueue, runner: asyncio.Task[None]) -> None:
         queue.runners.remove(runner)
         self._running -= 1
-        self._tidy(queue)
+        self._retire_if_empty(queue)
         if self._starved:
-            self._staff(next(iter(self._starved)))
+            self._add_runner(next(iter(self._starved)))
         if queue.items:
-            self._staff(queue)
+            self._add_runner(queue)
 
-    def _tidy(self, queue: _HostQueue) -> None:
+    def _retire_if_empty(self, queue: _HostQueue) -> None:
         if not queue.items:
             self._starved.pop(queue, None)
             if not queue.runners:

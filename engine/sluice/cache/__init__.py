@@ -1,4 +1,4 @@
-"""The node cache on disk. docs/cache.md describes the format."""
+"""The node cache. One job downloads as usual, and others copy what it has. docs/cache.md has the format."""
 
 FORMAT = 1
 NAME = f"cache-v{FORMAT}"

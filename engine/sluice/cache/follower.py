@@ -1,22 +1,19 @@
-"""Takes what the cache has of a file, and what another job goes on adding, until the turn is ours."""
+"""Takes what the cache has of a file, and what another job goes on adding, until the claim is ours."""
 
 import contextlib
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
-from sluice.cache.claim import Claim
+from sluice.cache.claims import Claim
 from sluice.cache.entry import Contents, Entry
 from sluice.cache.mirror import Mirror
 from sluice.cache.node_cache import NodeCache, proofs
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.operation import Operation
-from sluice.file_transfer.sampling import blocks_match
+from sluice.file_transfer.download import FileDownload
+from sluice.file_transfer.sampling import may_reuse
 from sluice.file_transfer.verification import Verifier
 from sluice.metadata import Stat
-from sluice.storage.checksums import Digest
 from sluice.storage.journal import Span
-from sluice.storage.partial import Partial
 from sluice.tasks import Tasks, in_thread
 from sluice.transports.contract import Transport
 
@@ -32,25 +29,15 @@ class Taken(NamedTuple):
 
 
 class Follower:
-    def __init__(
-        self,
-        cache: NodeCache,
-        operation: Operation,
-        claim: Claim,
-        partial: Partial,
-        pinned: Digest | None,
-        empty: Callable[[], None],
-    ) -> None:
-        """`empty` is called before the job's file is written to."""
-        self._empty = empty
+    def __init__(self, cache: NodeCache, download: FileDownload, claim: Claim) -> None:
         self.touched = False  # the job's file has been written to
         self.alone = False  # waiting will bring nothing
         self.contradicted = False  # the entry is sound, but does not have the pinned checksum
         self._cache = cache
-        self._operation = operation
+        self._operation = download.operation
         self._claim = claim
-        self._partial = partial
-        self._pinned = pinned
+        self._destination = download.destination
+        self._pinned = download.pinned
         self._stat: Stat | None = None
         self._asked_about: str | None = None  # the entry's key when the source was last asked
         self._heard = time.monotonic()
@@ -62,7 +49,7 @@ class Follower:
         self._failed_copies = 0
 
     async def run(self, worth_waiting: bool, only_whole: bool) -> Taken | None:
-        """Returns with the turn taken, unless the file is whole or the job must go without the cache.
+        """Returns with the claim taken, unless the file is whole or the job must go without the cache.
 
         Unless `worth_waiting`, a file that its last owner did not cache is taken to be one that cannot be.
         With `only_whole`, the job has a start of its own, so it neither waits nor takes a part.
@@ -74,11 +61,7 @@ class Follower:
             return taken
 
     async def _is_the_sources(self, stat: Stat, spans: list[Span]) -> bool:
-        """The entry's key is no proof without a digest: another file may have the same size and second."""
-        operation = self._operation
-        return bool(self._pinned or stat.digests) or await blocks_match(
-            operation, operation.url, stat, self._partial.fd, spans
-        )
+        return await may_reuse(self._operation, stat, self._pinned, self._destination.partial.fd, spans)
 
     async def _follow(self, worth_waiting: bool, only_whole: bool) -> Taken | None:
         while True:
@@ -160,7 +143,7 @@ class Follower:
             if self._verifier:
                 tasks.start_helper(self._verifier.follow(mirror.spans))
             for step in mirror.missing(contents.spans):
-                await mirror.copy(entry.fd, self._partial.file, step)
+                await mirror.copy(entry.fd, self._destination.partial.file, step)
         if mirror.spans.done != contents.spans or (contents.sealed and not mirror.spans.complete):
             return False
         if contents.sealed:
@@ -172,16 +155,14 @@ class Follower:
         return True
 
     def _begin(self, size: int) -> Mirror:
-        operation, partial = self._operation, self._partial
+        destination = self._destination
         self.touched = True
-        self._empty()
-        self._mirror = mirror = Mirror(self._cache.disk, partial.fd, size)
+        destination.empty()
+        self._mirror = mirror = Mirror(self._cache.disk, destination.partial.fd, size)
         if self._pinned:
-            self._verifier = Verifier(partial.fd, size, self._pinned)
-        operation.expect(size)
-        self._shown.enter_context(operation.coordinator.local_disk.reserved(partial, mirror.spans))
-        self._shown.enter_context(operation.showing(mirror.spans, partial.final))
-        partial.extend(size)
+            self._verifier = Verifier(destination.partial.fd, size, self._pinned)
+        destination.counter.expect(size)
+        self._shown.enter_context(destination.receiving(mirror.spans))
         return mirror
 
     def _forget(self) -> None:

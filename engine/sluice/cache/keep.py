@@ -22,7 +22,7 @@ async def keep_upload(cache: NodeCache, operation: Operation, path: str, sent: S
     try:
         if (sent.size or 0) >= SMALLEST:
             with open(path, "rb") as file:
-                await _keep(cache, operation, file.fileno(), sent)
+                await _keep(cache, operation.without_retries(), file.fileno(), sent)
     except (OSError, TransferError) as error:
         cause = local_error(error, path) if isinstance(error, OSError) else error
         operation.result.note(f"an upload was not kept in the node cache: {cause}")
@@ -32,17 +32,14 @@ async def _keep(cache: NodeCache, operation: Operation, fd: int, sent: Stat) -> 
     size, name = sent.size or 0, entry_name(operation)
     if not cache.takes(size):
         raise TransferError(Kind.NO_SPACE, "it is larger than node.cache_size")
-    stored = await operation.attempt(
-        await operation.host.streams.light(), Transport.stat, operation.url, True
-    )
+    stored = await operation.call(Transport.stat, operation.url, True)
     if not (keys := proofs(name, stored, None)):
         raise TransferError(Kind.UNSUPPORTED, "the server gives no digest, ETag or time to know it by")
     if stored.size != size:
         raise _replaced()
-    await _prove(operation.without_retries(), fd, stored)
-    with contextlib.closing(
-        Filler(cache, name, Contents(repr(operation.url), keys[0], size, []), fd)
-    ) as filler:
+    await _prove(operation, fd, stored)
+    filler = Filler(cache, name, Contents(repr(operation.url), keys[0], size, []), fd)
+    with contextlib.closing(filler):
         await filler.catch_up([Span(0, size)], announce=False)
         if not local_stat(os.fstat(fd)).same_as(sent):
             await filler.discard()
@@ -59,7 +56,7 @@ async def _prove(operation: Operation, fd: int, stored: Stat) -> None:
         await Verifier(fd, size, None, stored.digests).check(size, {})
         return
     await asyncio.sleep(stored.settles_in)
-    if not await blocks_match(operation, operation.url, stored, fd, [Span(0, size)]):
+    if not await blocks_match(operation, stored, fd, [Span(0, size)]):
         raise _replaced()
 
 

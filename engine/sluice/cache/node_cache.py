@@ -7,10 +7,11 @@ from sluice.cache.claims import BEAT_SECONDS, Claims
 from sluice.cache.entry import Entry, footprint
 from sluice.cache.store import Store
 from sluice.errors import local_error
-from sluice.file_transfer.coordinator import Coordinator
 from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.progress import ProgressTracker
 from sluice.metadata import Stat
 from sluice.storage.checksums import Digest
+from sluice.storage.disk import Disk
 from sluice.storage.journal import fingerprint, source_key
 from sluice.storage.node_directory import private_directory
 from sluice.tasks import in_thread
@@ -22,15 +23,15 @@ _MOST_LOOKS_A_SECOND = 2000
 
 
 class NodeCache:
-    def __init__(self, coordinator: Coordinator, directory: str, cap: int) -> None:
+    def __init__(self, directory: str, cap: int, disk: Disk, progress: ProgressTracker) -> None:
         """Raises TransferError if the cache cannot be used."""
         try:
             self.store = Store(private_directory(directory))
             self.claims = Claims(self.store.claims_directory)
         except OSError as error:
             raise local_error(error, directory) from None
-        self.disk = coordinator.workers.new_disk()
-        self._progress = coordinator.progress
+        self.disk = disk
+        self._progress = progress
         self._cap = cap
         self._waiting = 0
         self._locked_out = False

@@ -26,10 +26,11 @@ def general_entries(layers: Sequence[Layer]) -> dict[str, Entry]:
     return {name: _decide(name, tables) for name in KEYS if any(name in general for (general,) in tables)}
 
 
-def host_entries(layers: Sequence[Layer], host: str) -> dict[str, Entry]:
-    """What holds for `host`, of the keys that its tables set."""
+def host_entries(layers: Sequence[Layer], *hosts: str) -> dict[str, Entry]:
+    """What holds for a host, of the keys that its tables set. Of several hosts, the last counts most."""
     matched = [
-        [layer[pattern] for pattern in matching_patterns(host, filter(None, layer))] for layer in layers
+        [layer[pattern] for host in hosts for pattern in matching_patterns(host, filter(None, layer))]
+        for layer in layers
     ]
     tables = [[layer.get(GENERAL, {}), *own] for layer, own in zip(layers, matched, strict=True)]
     entries = {name: _decide(name, tables) for own in matched for table in own for name in table}

@@ -100,6 +100,17 @@ class Settings:
             self._by_host[host] = self.with_entries(host_entries(self.layers, host), layers=())
         return self._by_host[host]
 
+    def after_redirect(self, referrer: str, host: str) -> "Settings":
+        """The referrer's settings hold where the tables of `host` say nothing, but for its addresses."""
+        if not self.layers:
+            return self
+        from sluice.config.precedence import host_entries
+
+        merged = self.with_entries(host_entries(self.layers, referrer, host), layers=())
+        return replace(
+            merged, network=merged.network._replace(addresses=self.for_host(host).network.addresses)
+        )
+
     def values_of(self, name: str) -> list[Any]:
         """Each distinct value that a layer or a host's table gives to a key."""
         found = [table[name].value for layer in self.layers for table in layer.values() if name in table]

@@ -4,120 +4,98 @@ import functools
 import os
 import stat as modes
 
-from sluice.batch.files import Files
-from sluice.batch.transfer import Transfer
-from sluice.batch.work_queue import WorkQueue
-from sluice.delta.group_transfer import GroupTransfer
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.mover import Mover
+from sluice.batch.planner import check_is_a_file
 from sluice.delta.groups import PlannedFile, Roots, Strategy, place
-from sluice.delta.planner import Planner
 from sluice.delta.pull import Pull
 from sluice.delta.record import RecordWriter
+from sluice.delta.router import Router
 from sluice.delta.server import Server
 from sluice.delta.stage import sweep_stages
 from sluice.delta.trees import DownloadTrees
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.coordinator import Coordinator
-from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.tasks import in_thread
 
-_UNKNOWN = Stat("file")
 _MOSTLY_FILES = 8  # among so many requests; a directory costs more to try than to ask about
 
 
-class Downloads(Planner):
-    def __init__(self, coordinator: Coordinator, queue: WorkQueue, mover: Files, server: Server) -> None:
-        super().__init__(coordinator, queue, mover, server)
-        options = coordinator.options
-        record = None if options.dry_run else options.download_record
-        self._recorder = RecordWriter(record) if record else None
+class Downloads(Router):
+    def __init__(self, coordinator: Coordinator, mover: Mover, server: Server) -> None:
+        super().__init__(coordinator, mover, server)
+        path = None if coordinator.options.dry_run else coordinator.options.download_record
+        self._record = RecordWriter(path) if path else None
         self._trees = DownloadTrees(self)
         self._swept: set[str] = set()
 
-    def request(self, transfer: Transfer) -> None:
+    async def start(self, requests: list[PlannedFile]) -> None:
         """Requests for neighbours share one question to the server, and then runs."""
-        file = self.hold(transfer, transfer.source, transfer.destination, _UNKNOWN)
-        file.name = transfer.source.name
-        self.route(file, Roots("", transfer.source.parent), Strategy.LOOK)
+        for file in requests:
+            file.name, file.record = file.source.name, self._record
+            self.route(file, Roots("", file.source.parent), Strategy.LOOK)
 
     async def look(self, roots: Roots, files: list[PlannedFile]) -> None:
-        operation = Operation(self.coordinator, roots.remote, files[0].transfer.result)
+        operation = files[0].transfer.operation(roots.remote)
         if len(files) >= _MOSTLY_FILES and self.suits_sftp(len(files)):
             files = [file for file in files if not self._starts_unseen(file)]
         names = [file.name for file in files if file.name not in ("", ".", "..", "~")]
         found = await self.server.look(operation, roots.remote, names) if names else {}
         for file in files:
             stat = found.get(file.name)
-            if stat and stat.kind == "file" and "/" not in (file.remote.path[-1], file.path[-1]):
+            if stat and stat.kind == "file" and "/" not in (file.source.path[-1], file.path[-1]):
                 self._take(file, stat)
             else:
-                self.step([file], self.listing(functools.partial(self._examine, file, stat)), urgent=True)
+                examine = self.listing(functools.partial(self._examine, file, stat))
+                self.queue.add(file.transfer, file.source, examine, urgent=True)
 
     def _starts_unseen(self, file: PlannedFile) -> bool:
         """A file that is not here yet would go by SFTP whatever its size, so there is no need to ask."""
         if file.path.endswith("/") or _lstat(file.path):
             return False
-        self.step([file], functools.partial(self._fetch_unseen, file))
+        self.queue.add(file.transfer, file.source, functools.partial(self._fetch_unseen, file))
         return True
 
     async def _fetch_unseen(self, file: PlannedFile) -> None:
-        stat = await self.mover.move(file.transfer, file.remote, file.local, None)
-        if stat.kind == "directory":
-            self.mover.announce(None)
+        if (await self.mover.move(file)).kind == "directory":
             await self.listing(functools.partial(self._examine, file, None))()
-        else:
-            file.learn(stat)
-            self.arrived(file)
-            self.release(file)
 
     async def _examine(self, file: PlannedFile, stat: Stat | None) -> None:
-        transfer = file.transfer
         if not stat or stat.kind != "directory":
-            operation = Operation(self.coordinator, file.remote, transfer.result)
-            file.remote, stat = await self.server.resolve(operation, file.remote)
+            file.source, stat = await self.server.follow_links(file.transfer.operation(file.source))
         if stat.kind == "directory":
-            self.coordinator.progress.files_total -= 1
-            await self._trees.start(transfer, stat)
-            self.release(file)
+            await self._trees.start(file, stat)
         else:
             self._take(file, stat)
 
     def _take(self, file: PlannedFile, stat: Stat) -> None:
-        if stat.kind != "file":
-            raise TransferError(Kind.INVALID, "it is not a regular file")
-        if file.local.path.endswith("/"):
-            raise TransferError(Kind.INVALID, f"{file.remote} is a file, but {file.local} names a directory")
+        check_is_a_file(file, stat)
         file.learn(stat)
-        self.coordinator.progress.bytes_total += file.size
         self.add(file, 0, is_new=False)
 
     def add(self, file: PlannedFile, depth: int, is_new: bool) -> None:
-        strategy, path = Strategy.FRESH, file.path
+        strategy, path, file.record = Strategy.FRESH, file.path, self._record
         if not is_new and (there := _lstat(path)):
             if modes.S_ISREG(there.st_mode):
                 strategy = Strategy.COMPARE if there.st_size == file.size else Strategy.DELTA
             elif not modes.S_ISLNK(there.st_mode):
                 what = "a directory" if modes.S_ISDIR(there.st_mode) else "not a regular file"
-                self.finish(file, TransferError(Kind.INVALID, f"the source is a file, but {path} is {what}"))
+                self.queue.fail_file(
+                    file, TransferError(Kind.INVALID, f"the source is a file, but {path} is {what}")
+                )
                 return
         self.route(file, place(file, depth), strategy)
 
-    def sending(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> GroupTransfer:
-        return Pull(self.coordinator, self.server, roots, strategy, files, self.finish)
+    def group_transfer(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> Pull:
+        if roots.local not in self._swept:
+            self._swept.add(roots.local)
+            sweep_stages(roots.local)
+        return Pull(self.coordinator, self.mover, self.server, roots, strategy, files)
 
-    async def prepare(self, sending: GroupTransfer) -> None:
-        if (directory := sending.roots.local) not in self._swept:
-            self._swept.add(directory)
-            sweep_stages(directory)
-
-    def arrived(self, file: PlannedFile) -> None:
-        if self._recorder:
-            self._recorder.add(file.remote, file.stat, file.path)
-
-    async def conclude(self) -> None:
+    async def finish(self) -> None:
         await self._trees.finish()
-        if self._recorder:
-            await in_thread(self._recorder.save)
+        if self._record:
+            await in_thread(self._record.save)
 
 
 def _lstat(path: str) -> os.stat_result | None:

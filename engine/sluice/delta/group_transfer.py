@@ -1,56 +1,46 @@
 """Files that go in one run of rsync, and in further runs until each has arrived."""
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import dataclass
 
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.mover import Mover
 from sluice.batch.transfer import Transfer
 from sluice.delta.groups import PlannedFile, Roots, Strategy
 from sluice.delta.server import Server
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.coordinator import Coordinator
-from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.spans import Spans
-from sluice.hosts.backoff import give_up
+from sluice.hosts.backoff import check_restarts
 from sluice.metadata import Stat
 from sluice.model import Result
 from sluice.storage.pieces import changed
 from sluice.transports.rsync.contract import Meter, Run, RunResult
 
 CHECKS = ("size", "version")
-_MOST_CHANGES = 3
 _MODES = ("--perms", "--times", "--chmod=ug-s,o-t")
 
-Finish = Callable[
-    [PlannedFile, tuple[str, ...] | TransferError], None
-]  # the checks that held, or the failure
 
-
-class _Gauge(Spans):
-    """A run's traffic has rsync's own words in it, so it may be more than the files' size."""
+class _Traffic(Spans):
+    """A run's traffic has rsync's own messages in it, so it may be more than the files' size."""
 
     @property
     def moved(self) -> int:
         return min(super().moved, self.size)
 
 
+@dataclass
 class GroupTransfer:
-    def __init__(
-        self,
-        coordinator: Coordinator,
-        server: Server,
-        roots: Roots,
-        strategy: Strategy,
-        files: list[PlannedFile],
-        finish: Finish,
-    ) -> None:
-        self.server = server
-        self.roots = roots
-        self.strategy = strategy
-        self.files = files  # those still to go
-        self.finish = finish
-        self.operation = Operation(coordinator, roots.remote, Result(files[0].transfer.request))
+    coordinator: Coordinator
+    mover: Mover
+    server: Server
+    roots: Roots
+    strategy: Strategy
+    files: list[PlannedFile]  # those still to go
+
+    def __post_init__(self) -> None:
+        self.operation = self.files[0].transfer.operation(self.roots.remote)
+        self.operation.result = Result(self.operation.result.request)  # it is shared out at the end
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -58,63 +48,55 @@ class GroupTransfer:
         return (*_MODES, "--checksum" if self.strategy is Strategy.COMPARE else "--ignore-times")
 
     async def attempt(self) -> TransferError | None:
-        """Finish every parcel that one run delivers, and tell `has_changed` of those whose source did."""
+        """Deliver or stage each file that one run brings. Tell `has_changed` of those whose source did."""
         raise NotImplementedError
 
     async def deliver(self) -> None:
-        """If this raises, `files` holds those that are not done."""
+        """If this raises, `files` holds those that have not arrived."""
         everything = self.files
         try:
             while self.files:
-                await self._try()
+                await self.operation.retry(self._try)
         finally:
-            self._account(everything)
+            self._share_out(everything)
 
     async def _try(self) -> None:
         await asyncio.sleep(max(map(self.settling_time, self.files)))
-        began, tried, changes = time.monotonic(), self.files, self._changes()
+        tried, changes = self.files, sum(file.changes for file in self.files)
         try:
             error = await self.attempt()
         except TransferError as failure:
             error = failure
-        sources_changed = self._changes() > changes
         self.files = [file for file in tried if not file.done]
         if len(self.files) < len(tried):
             self.operation.progressed()
-        if not self.files:
-            return
-        if sources_changed:
-            self.operation.result.retries += 1
-        else:
-            skipped = TransferError(Kind.TRANSFER, "rsync reported no fault, but left the file out")
-            await self.operation.recover(error or skipped, began)
-        if tried[0].transfer.upload and not self.roots.staged:
+        if self.files and tried[0].transfer.upload and not self.roots.staged:
             self.strategy = Strategy.COMPARE  # some may have arrived
+        if self.files and sum(file.changes for file in tried) > changes:
+            await self.operation.wait_to_retry(changed())
+        elif self.files:
+            raise error or TransferError(Kind.TRANSFER, "rsync reported no fault, but left the file out")
 
     def settling_time(self, file: PlannedFile) -> float:
         return file.stat.settles_in
 
-    def _changes(self) -> int:
-        return sum(file.changes for file in self.files)
-
     def has_changed(self, file: PlannedFile, now: Stat | None) -> None:
         file.changes += 1
-        if not now or now.kind != "file":
-            self.finish(file, TransferError(Kind.NOT_FOUND, "the source vanished while it was read"))
-        elif file.changes > _MOST_CHANGES:
-            advice = f"this happened {file.changes} times; try again once nothing is writing to it"
-            self.finish(file, give_up(changed(), advice))
-        else:
-            self.operation.coordinator.progress.bytes_total += (now.size or 0) - file.size
+        try:
+            if not now or now.kind != "file":
+                raise TransferError(Kind.NOT_FOUND, "the source vanished while it was read")
+            check_restarts(changed(), file.changes)
             file.learn(now)
+        except TransferError as error:
+            self.coordinator.queue.fail_file(file, error)
 
     async def run(self, run: Run) -> RunResult:
-        meter, gauge = Meter(), _Gauge(sum(file.size for file in self.files))
-        gauge.running.append(meter)
-        with self.operation.showing(gauge, self.files[0].path if len(self.files) == 1 else self.roots.local):
-            return await self.server.attempt(self.operation, run._replace(size=gauge.size), meter)
+        meter, traffic, first = Meter(), _Traffic(sum(file.size for file in self.files)), self.files[0]
+        traffic.running.append(meter)
+        with first.counter.showing(traffic, first.path if len(self.files) == 1 else self.roots.local):
+            return await self.server.attempt(self.operation, run._replace(size=traffic.size), meter)
 
-    def _account(self, files: list[PlannedFile]) -> None:
+    def _share_out(self, files: list[PlannedFile]) -> None:
         """Requests that shared the runs share their traffic, by size."""
         spent, weights = self.operation.result, Counter[Transfer]()
         for file in files:

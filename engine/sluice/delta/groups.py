@@ -8,7 +8,10 @@ import math
 import os
 from typing import NamedTuple
 
-from sluice.batch.transfer import Transfer
+from sluice.batch.transfer import File, Transfer
+from sluice.delta.record import RecordWriter
+from sluice.file_transfer.progress import ProgressTracker
+from sluice.file_transfer.verification import Verified
 from sluice.metadata import Stat
 from sluice.schemes import MIB
 from sluice.transports.contract import SMALL_FILE
@@ -30,29 +33,35 @@ class Strategy(enum.IntEnum):
     COMPARE = enum.auto()  # it may have the same file, or the same basis: checksums decide
 
 
+_UNKNOWN = Stat("file")
 _BYTE_COSTS = {Strategy.LOOK: 0.0, Strategy.FRESH: 1.0}
 
 
-class PlannedFile:
-    """One file. Its errand is pending until it is done."""
+class PlannedFile(File):
+    """Its `name` is relative to the remote root of its group."""
 
-    __slots__ = ("changes", "done", "is_large", "local", "name", "path", "remote", "size", "stat", "transfer")
+    __slots__ = ("changes", "is_large", "name", "record", "size", "stat")
 
-    def __init__(self, transfer: Transfer, remote: Url, local: Url, stat: Stat) -> None:
-        self.transfer = transfer
-        self.remote = remote
-        self.local = local
-        self.path = local.file_path
-        self.name = ""  # relative to its pile's far directory
+    def __init__(
+        self, transfer: Transfer, source: Url, destination: Url, stat: Stat | None, progress: ProgressTracker
+    ) -> None:
+        super().__init__(transfer, source, destination, None, progress)
+        self.name = ""
         self.changes = 0
-        self.done = False
-        self.learn(stat)
+        self.record: RecordWriter | None = None
+        self.learn(stat or _UNKNOWN)
 
     def learn(self, stat: Stat) -> None:
         """What the source says of itself."""
-        self.stat = stat
+        self.stat, self.listed_size = stat, stat.size
         self.size = stat.size or 0
         self.is_large = self.size > SMALL_FILE
+        self.counter.expect(self.size)
+
+    def delivered(self, moved: Verified) -> None:
+        super().delivered(moved)
+        if self.record:
+            self.record.add(self.source, moved.stat, self.path)
 
 
 class Roots(NamedTuple):

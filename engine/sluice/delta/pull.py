@@ -7,9 +7,8 @@ import stat as modes
 from sluice.delta.group_transfer import CHECKS, GroupTransfer
 from sluice.delta.groups import PlannedFile, Strategy
 from sluice.delta.stage import stage
-from sluice.errors import TransferError, local_error
-from sluice.file_transfer.verification import Verifier
-from sluice.storage.checksums import Digest
+from sluice.errors import TransferError, local_errors
+from sluice.file_transfer.verification import Verified, Verifier
 from sluice.tasks import in_thread
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.rsync.contract import Run
@@ -17,9 +16,7 @@ from sluice.transports.rsync.output import ITEMIZE, handled
 
 _FILES_BETWEEN_YIELDS = 128
 
-Arrival = tuple[
-    PlannedFile, str | None, int
-]  # its path in the stage, or None if it was in place; and its size
+Arrival = tuple[PlannedFile, str | None, int]  # its path in the stage (None: it was in place), and its size
 
 
 class Pull(GroupTransfer):
@@ -29,24 +26,24 @@ class Pull(GroupTransfer):
         return file.stat.settles_in if file.is_large else 0.0
 
     async def attempt(self) -> TransferError | None:
-        try:
-            with stage(self.roots.local) as directory:
+        with local_errors(self.roots.local), stage(self.roots.local) as directory:
+            try:
+                output, error = await self.run(self._run(directory))
+            except TransferError as failure:  # what is whole in the stage need not come again
+                output, error = b"", failure
+            arrivals = await self._steady(self._arrivals(directory, handled(output, only_unchanged=True)))
+            if self.coordinator.options.durable:
+                await in_thread(_flush, [staged for _, staged, _ in arrivals if staged])
+            published: set[str | None] = set()  # two requests may name one file
+            for count, (file, staged, size) in enumerate(arrivals, 1):
                 try:
-                    output, error = await self.run(self._run(directory))
-                except TransferError as failure:  # what is whole in the stage need not come again
-                    output, error = b"", failure
-                arrivals = await self._steady(self._arrivals(directory, handled(output, only_unchanged=True)))
-                if self.operation.coordinator.options.durable:
-                    await in_thread(_flush, [staged for _, staged, _ in arrivals if staged])
-                published: set[str | None] = set()  # two requests may name one file
-                for count, (file, staged, size) in enumerate(arrivals, 1):
-                    if await self._publish(file, None if staged in published else staged, size):
-                        published.add(staged)
-                    if not count % _FILES_BETWEEN_YIELDS:
-                        await asyncio.sleep(0)
-                return error
-        except OSError as failure:
-            raise local_error(failure, self.roots.local) from None
+                    await self._publish(file, None if staged in published else staged, size)
+                    published.add(staged)
+                except TransferError as failure:
+                    self.coordinator.queue.fail_file(file, failure)
+                if not count % _FILES_BETWEEN_YIELDS:
+                    await asyncio.sleep(0)
+            return error
 
     def _run(self, directory: str) -> Run:
         options = self.options if self.server.tools.restricted else (*self.options, "--copy-links")
@@ -84,30 +81,19 @@ class Pull(GroupTransfer):
                 self.has_changed(file, now)
         return [arrival for arrival in arrivals if arrival[0] not in unsteady]
 
-    async def _publish(self, file: PlannedFile, staged: str | None, size: int) -> bool:
-        path, coordinator = file.path, self.operation.coordinator
+    async def _publish(self, file: PlannedFile, staged: str | None, size: int) -> None:
         checks: tuple[str, ...] = CHECKS if file.is_large or not file.stat.settles_in else ("size",)
-        try:
+        with local_errors(file.path):
             if pinned := file.transfer.pinned:
-                await _check(staged or path, size, pinned)
+                with open(staged or file.path, "rb") as data:
+                    await Verifier(data.fileno(), size, pinned).check(size, {})
                 checks = ("size", pinned[0])
             if staged:
-                os.rename(staged, path)
-                if coordinator.options.durable:
-                    coordinator.unflushed.add(os.path.dirname(path))
-        except (OSError, TransferError) as error:
-            self.finish(file, local_error(error, path) if isinstance(error, OSError) else error)
-            return False
-        if size != file.size:
-            coordinator.progress.bytes_total += size - file.size
-            file.learn(file.stat._replace(size=size, mtime_ns=None))
-        self.finish(file, checks)
-        return True
-
-
-async def _check(path: str, size: int, pinned: Digest) -> None:
-    with open(path, "rb") as file:
-        await Verifier(file.fileno(), size, pinned).check(size, {})
+                os.rename(staged, file.path)
+                if self.coordinator.options.durable:
+                    self.mover.disk.named(file.path)
+        stat = file.stat if size == file.size else file.stat._replace(size=size, mtime_ns=None)
+        self.mover.delivered(file, Verified(stat, checks))
 
 
 def _flush(paths: list[str]) -> None:

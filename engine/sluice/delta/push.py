@@ -4,10 +4,13 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from sluice.delta.directories import Directories
 from sluice.delta.group_transfer import CHECKS, GroupTransfer
 from sluice.delta.groups import PlannedFile
-from sluice.errors import TransferError, local_error
+from sluice.errors import TransferError, local_errors
+from sluice.file_transfer.verification import Verified
 from sluice.metadata import local_stat
 from sluice.transports.rsync.contract import RsyncCalls, Run, is_unchanged
 from sluice.transports.rsync.output import ITEMIZE, PARTLY_DONE, handled
@@ -17,19 +20,24 @@ _UNDELAYED = "the server refuses rsync's --delay-updates, so files got their fin
 _UNFLUSHED = "the server's rsync is older than 3.2.4 and it offers no SFTP, so files were not flushed to disk"
 
 
+@dataclass
 class Push(GroupTransfer):
+    directories: Directories
+
+    async def deliver(self) -> None:
+        await self.directories.ensure(self.operation, self.roots.remote)
+        await super().deliver()
+
     async def attempt(self) -> TransferError | None:
         try:
-            with self.source() as directory:
+            with local_errors(self.roots.local), self.source() as directory:
                 names, error = await self._send(directory)
-        except OSError as failure:
-            raise local_error(failure, self.roots.local) from None
         finally:
             steady = [file for file in self.files if self.is_steady(file)]
         arrived = [file for file in steady if file.name in names]
         await self.flush({file: file.remote for file in arrived})
         for file in arrived:
-            self.finish(file, CHECKS)
+            self.mover.delivered(file, Verified(file.stat, CHECKS))
         return error
 
     def planned_run(self, directory: str) -> Run:
@@ -50,7 +58,7 @@ class Push(GroupTransfer):
         output, error = await self.run(run)
         if run.delay and not self.server.delays:
             for file in self.files:
-                file.transfer.note(_UNDELAYED)
+                file.transfer.result.note(_UNDELAYED)
         if not error:
             return handled(output), None
         if error.code not in PARTLY_DONE or len(self.files) == 1:
@@ -86,7 +94,9 @@ class Push(GroupTransfer):
         if self.server.flushes or not stored:
             return
         if self.server.sftp:
-            await self.operation.call(RsyncCalls.flush, [*stored.values()], sum(file.size for file in stored))
+            await self.operation.call(
+                RsyncCalls.flush_files, [*stored.values()], sum(file.size for file in stored)
+            )
         else:
             for file in stored:
-                file.transfer.note(_UNFLUSHED)
+                file.transfer.result.note(_UNFLUSHED)

@@ -23,31 +23,25 @@ _MOST_LINKS = 8
 
 
 class Server:
-    def __init__(self, origin: Origin, offer: ServerAccess, memory: int) -> None:
+    def __init__(self, origin: Origin, access: ServerAccess, memory: int) -> None:
         program = shutil.which("rsync")
         self.origin = origin
         self.most_runs = min(max(memory // _RUN_MEMORY, 1), _MOST_RUNS)
-        self.sftp = offer.sftp
-        self.lacking = "this machine" if not program else "" if offer.rsync else "the server"  # has no rsync
-        self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), offer.restricted)
+        self.sftp = access.sftp
+        self.lacking = "this machine" if not program else "" if access.rsync else "the server"  # has no rsync
+        self.tools = Tools(os.path.abspath(program or "rsync"), launch.rsh_command(), access.restricted)
         self.flushes = self.delays = True  # until its rsync refuses the option
         self._one_at_a_time = False  # rrsync, unless told otherwise, locks its directory
         self._running = 0
-        self._turns = asyncio.Condition()
+        self._slots = asyncio.Condition()
         self._listings: dict[Url, Listing] = {}
 
     @classmethod
     async def meet(cls, operation: Operation) -> "Server":
-        server = cls(
-            operation.url.origin,
-            await operation.call(RsyncCalls.survey),
-            operation.coordinator.workers.stream_memory,
-        )
+        server = cls(operation.url.origin, await operation.call(RsyncCalls.survey), operation.host.memory)
         if server.lacking and not server.sftp:
-            message = (
-                f"the server offers no SFTP with this key, and {server.lacking} has no rsync; install it"
-            )
-            raise TransferError(Kind.UNSUPPORTED, message)
+            why = f"the server offers no SFTP with this key, and {server.lacking} has no rsync"
+            raise TransferError(Kind.UNSUPPORTED, f"{why}; install it")
         return server
 
     async def attempt(self, operation: Operation, run: Run, meter: Meter) -> RunResult:
@@ -56,43 +50,42 @@ class Server:
             run = run._replace(remote=plain(run.remote), basis=run.basis and plain(run.basis))
         while True:
             run = run._replace(flush=run.flush and self.flushes, delay=run.delay and self.delays)
-            async with self._turn() as alone:
+            async with self._slot() as alone:
                 lease = await operation.host.streams.bulk(operation.order)
-                outcome = await operation.attempt(lease, RsyncCalls.rsync, meter, self.tools, run)
-            kind = outcome.error and outcome.error.kind
-            if kind is Kind.UNSUPPORTED and run.delay and "--delay-updates" in str(outcome.error):
+                ran = await operation.attempt(lease, RsyncCalls.rsync, meter, self.tools, run)
+            kind = ran.error and ran.error.kind
+            if kind is Kind.UNSUPPORTED and run.delay and "--delay-updates" in str(ran.error):
                 self.delays = False
             elif kind is Kind.UNSUPPORTED and run.flush:
                 self.flushes = False
             elif kind is Kind.BUSY and not alone:
                 self._one_at_a_time = True
             else:
-                return outcome
+                return ran
             meter.start = meter.position
 
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[bool]:
-        async with self._turns:
-            await self._turns.wait_for(lambda: self._running < (1 if self._one_at_a_time else self.most_runs))
+    async def _slot(self) -> AsyncIterator[bool]:
+        async with self._slots:
+            await self._slots.wait_for(lambda: self._running < (1 if self._one_at_a_time else self.most_runs))
             self._running += 1
         try:
             yield self._one_at_a_time
         finally:
             self._running -= 1
-            async with self._turns:
-                self._turns.notify_all()
+            async with self._slots:
+                self._slots.notify_all()
 
     async def call(self, operation: Operation, run: Run) -> bytes:
         """Run rsync until it works or has failed for good."""
-        while True:
-            began = asyncio.get_running_loop().time()
-            try:
-                output, error = await self.attempt(operation, run, Meter())
-                if not error:
-                    return output
+
+        async def once() -> bytes:
+            output, error = await self.attempt(operation, run, Meter())
+            if error:
                 raise error
-            except TransferError as failure:
-                await operation.recover(failure, began)
+            return output
+
+        return await operation.retry(once)
 
     async def look(self, operation: Operation, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
         """What is at these relative paths. Only SFTP follows a link at the end of one."""
@@ -107,8 +100,9 @@ class Server:
                 raise
             return {}
 
-    async def resolve(self, operation: Operation, url: Url) -> tuple[Url, Stat]:
-        """Follow links. rrsync refuses to, so then the URL that is returned is that of the target."""
+    async def follow_links(self, operation: Operation) -> tuple[Url, Stat]:
+        """rrsync refuses to, so then the URL that is returned is that of the target."""
+        url = operation.url
         if self.sftp:
             return url, await operation.call(Transport.stat, url, False)
         for _ in range(_MOST_LINKS):

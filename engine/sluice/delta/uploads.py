@@ -3,71 +3,80 @@
 import functools
 import os
 
-from sluice.batch.files import Files
-from sluice.batch.transfer import Transfer
-from sluice.batch.work_queue import WorkQueue
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.mover import Mover
+from sluice.batch.planner import check_is_a_file
+from sluice.batch.uploaded_tree import UploadedTree
 from sluice.bounds import MAX_TREE_DEPTH
 from sluice.delta.directories import Directories
-from sluice.delta.group_transfer import CHECKS, GroupTransfer
 from sluice.delta.groups import PlannedFile, Roots, Strategy, place
-from sluice.delta.planner import Planner
 from sluice.delta.push import Push
-from sluice.delta.record import DownloadRecord, RecordedFile
+from sluice.delta.record import DownloadRecord
+from sluice.delta.router import Router
 from sluice.delta.server import Server
 from sluice.delta.staged_push import StagedPush
 from sluice.delta.trees import UploadTrees
-from sluice.errors import Kind, TransferError, local_error
-from sluice.file_transfer.coordinator import Coordinator
-from sluice.file_transfer.operation import Operation
+from sluice.errors import Kind, TransferError, local_errors
 from sluice.metadata import Stat, local_stat
-from sluice.model import Upload
 from sluice.tasks import for_each
 from sluice.transports.contract import directory_in_the_way, file_in_the_way
 from sluice.urls import Url
 
 
-class Uploads(Planner):
-    def __init__(self, coordinator: Coordinator, queue: WorkQueue, mover: Files, server: Server) -> None:
-        super().__init__(coordinator, queue, mover, server)
+class Uploads(Router):
+    def __init__(self, coordinator: Coordinator, mover: Mover, server: Server) -> None:
+        super().__init__(coordinator, mover, server)
         self._record = DownloadRecord(coordinator.options.download_record, server.origin)
         self._directories = Directories(server)
         self._trees = UploadTrees(self, self._directories)
         self._delayed: dict[Roots, list[PlannedFile]] = {}  # without SFTP, each changed tree goes in one run
         self._bases: dict[Roots, Url | None] = {}  # for such a run
 
-    async def survey(self, transfer: Transfer) -> None:
-        tree = transfer.tree
-        assert tree
-        operation = Operation(self.coordinator, tree.root, transfer.result)
+    async def start(self, requests: list[PlannedFile]) -> None:
+        by_tree: dict[UploadedTree, list[PlannedFile]] = {}
+        for file in requests:
+            if file.transfer.tree:
+                by_tree.setdefault(file.transfer.tree, []).append(file)
+        await for_each(
+            by_tree,
+            lambda tree: self.queue.on_behalf_of(
+                by_tree[tree], functools.partial(self._survey, tree, by_tree[tree][0])
+            ),
+        )
+        for file in requests:
+            try:
+                if not file.done:
+                    self._request(file)
+            except TransferError as error:
+                self.queue.fail_file(file, error)
+
+    async def _survey(self, tree: UploadedTree, first: PlannedFile) -> None:
+        operation = first.transfer.operation(tree.root)
         if self.server.sftp:
             await tree.survey(operation, self.mover.leftovers)
             return
         try:
-            _, stat = await self.server.resolve(operation, tree.root)
+            _, stat = await self.server.follow_links(operation)
         except TransferError as error:
             if error.passing:
                 raise
-            tree.is_new = error.kind is Kind.NOT_FOUND
+            tree.surveyed_by_rsync(is_new=error.kind is Kind.NOT_FOUND)
         else:
             if stat.kind != "directory":
                 raise file_in_the_way(tree.root.file_path)
-        tree.together = not tree.is_new
+            tree.surveyed_by_rsync(is_new=False)
 
-    def request(self, transfer: Transfer) -> None:
-        source, destination = transfer.source, transfer.destination
-        stat = local_stat(_status(source.file_path))
+    def _request(self, file: PlannedFile) -> None:
+        with local_errors(file.path):
+            stat = local_stat(os.stat(file.path))
         if stat.kind == "directory":
-            self.coordinator.progress.files_total -= 1
             self.queue.add(
-                transfer, destination, self.listing(functools.partial(self._trees.start, transfer, stat))
+                file.transfer, file.remote, self.listing(functools.partial(self._trees.start, file, stat))
             )
-        elif destination.path.endswith("/"):
-            raise TransferError(Kind.INVALID, f"{source} is a file, but {destination} names a directory")
-        elif stat.kind != "file":
-            raise TransferError(Kind.INVALID, "it is not a regular file")
         else:
-            self.coordinator.progress.bytes_total += stat.size or 0
-            self.add(self.hold(transfer, destination, source, stat), MAX_TREE_DEPTH, is_new=False)
+            check_is_a_file(file, stat)
+            file.learn(stat)
+            self.add(file, MAX_TREE_DEPTH, is_new=False)
 
     def add(self, file: PlannedFile, depth: int, is_new: bool) -> None:
         if is_new:
@@ -76,7 +85,7 @@ class Uploads(Planner):
             self.route(file, place(file, depth), Strategy.LOOK)
 
     async def look(self, roots: Roots, files: list[PlannedFile]) -> None:
-        operation = Operation(self.coordinator, roots.remote, files[0].transfer.result)
+        operation = files[0].transfer.operation(roots.remote)
         try:
             found = await self.server.look(operation, roots.remote, [file.name for file in files])
         except TransferError as error:
@@ -87,31 +96,33 @@ class Uploads(Planner):
             self._route(file, file.name.count("/"), found.get(file.name))
 
     def _route(self, file: PlannedFile, depth: int, there: Stat | None) -> None:
-        """The record only picks a basis. Checksums, taken at both ends, decide what is the same."""
         try:
-            if there and there.kind == "directory":
-                raise directory_in_the_way()
-            is_there = bool(there and there.kind == "file")
-            recorded, looks_untouched = self._recall(file) if self._record and not is_there else (None, False)
+            strategy, basis = self._choose(file, there)
         except TransferError as error:
-            self.finish(file, error)
+            self.queue.fail_file(file, error)
             return
-        strategy, basis = Strategy.FRESH, None
-        if there and is_there:
-            strategy = Strategy.COMPARE if there.size == file.size else Strategy.DELTA
-        elif recorded and recorded.name == file.remote.name and recorded.directory != file.remote.parent.path:
-            strategy, basis = Strategy.COMPARE if looks_untouched else Strategy.DELTA, recorded.directory
         tree = file.transfer.tree
         if not (tree and tree.together):
             self.route(file, place(file, depth, basis), strategy)
         elif self.server.sftp:
-            self.route(
-                file,
-                place(file, min(depth, tree.depth_of(file.remote)), basis)._replace(staged=True),
-                strategy,
-            )
+            roots = place(file, min(depth, tree.depth_of(file.remote)), basis)
+            self.route(file, roots._replace(staged=True), strategy)
         else:
             self._delay(file, tree.depth_of(file.remote), basis)
+
+    def _choose(self, file: PlannedFile, there: Stat | None) -> tuple[Strategy, str | None]:
+        """The record only picks a basis. Checksums, taken at both ends, decide what is the same."""
+        if there and there.kind == "directory":
+            raise directory_in_the_way()
+        if there and there.kind == "file":
+            return Strategy.COMPARE if there.size == file.size else Strategy.DELTA, None
+        if self._record:
+            with local_errors(file.path):
+                status = os.stat(file.path)
+            was = self._record.find(file.path, status)
+            if was and was.name == file.remote.name and was.directory != file.remote.parent.path:
+                return Strategy.COMPARE if was.looks_untouched(status) else Strategy.DELTA, was.directory
+        return Strategy.FRESH, None
 
     def _delay(self, file: PlannedFile, depth: int, basis: str | None) -> None:
         with_basis, roots = place(file, depth, basis), place(file, depth)._replace(staged=True)
@@ -119,40 +130,13 @@ class Uploads(Planner):
         if basis and with_basis.remote == roots.remote:
             self._bases.setdefault(roots, with_basis.basis)
 
-    def _recall(self, file: PlannedFile) -> tuple[RecordedFile | None, bool]:
-        path = file.path
-        status = _status(path)
-        recorded = self._record.find(path, status)
-        return recorded, bool(recorded and recorded.looks_untouched(status))
+    def group_transfer(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> Push:
+        kind = StagedPush if roots.staged and self.server.sftp else Push
+        return kind(self.coordinator, self.mover, self.server, roots, strategy, files, self._directories)
 
-    def sending(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> GroupTransfer:
-        if roots.staged and self.server.sftp:
-            return StagedPush(self, roots, strategy, files)
-        return Push(self.coordinator, self.server, roots, strategy, files, self.finish)
-
-    async def prepare(self, sending: GroupTransfer) -> None:
-        ensure = functools.partial(self._directories.ensure, sending.operation)
-        await ensure(sending.roots.remote)
-        if isinstance(sending, StagedPush):  # rsync makes the directories of its files only in the stage
-            await for_each({file.remote.parent for file in sending.files}, ensure)
-
-    def finish(self, file: PlannedFile, outcome: tuple[str, ...] | TransferError) -> None:
-        transfer = file.transfer
-        if isinstance(transfer.request, Upload) and transfer.request.keep and outcome is CHECKS:
-            keep = functools.partial(self.mover.caching.keep, transfer, file.remote, file.path, file.stat)
-            self.queue.add(transfer, file.remote, keep)
-        super().finish(file, outcome)
-
-    async def conclude(self) -> None:
+    async def finish(self) -> None:
         for roots, files in self._delayed.items():
             basis = self._bases.get(roots)  # rsync would give a copy of an equal basis its final name at once
-            self.send(roots._replace(basis=basis), Strategy.DELTA if basis else Strategy.COMPARE, files)
+            self.by_rsync(roots._replace(basis=basis), Strategy.DELTA if basis else Strategy.COMPARE, files)
         await self.queue.wait()
         await self._trees.finish()
-
-
-def _status(path: str) -> os.stat_result:
-    try:
-        return os.stat(path)
-    except OSError as error:
-        raise local_error(error, path) from None

@@ -7,12 +7,12 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from sluice.errors import TransferError
-from sluice.file_transfer.operation import Operation
-from sluice.hosts.host import Host
+from sluice.file_transfer.operation import Operation, briefly
+from sluice.hosts.host import Feature, Host
 from sluice.metadata import Stat
 from sluice.storage.partial import TEMPORARY_NAME, name_key, unique_name
 from sluice.tasks import Tasks
-from sluice.transports.contract import Transport
+from sluice.transports.contract import Transport, UploadSession
 from sluice.urls import Url
 
 _ABANDONED_SECONDS = 86400
@@ -23,8 +23,8 @@ _SWEEP_SECONDS = 2.0
 
 class _Found(NamedTuple):
     operation: Operation
-    stat: Stat | None = None  # None for one of our own
-    listed_at: float = 0.0
+    stat: Stat
+    listed_at: float
 
 
 class Leftovers:
@@ -37,17 +37,18 @@ class Leftovers:
         self._listings: dict[Url, asyncio.Task[None] | None] = {}
         self._found: dict[Url, _Found] = {}
         self._sent: defaultdict[Url, set[str]] = defaultdict(set)  # the keys of the names sent to a directory
+        self._unaborted: list[tuple[Operation, UploadSession]] = []
         self._ours: set[str] = set()
         self._asking: dict[Host, asyncio.Lock] = {}
 
     async def may_rename(self, operation: Operation, directory: Url) -> bool:
-        host = operation.host
-        if host.renames is None:
-            async with self._asking.setdefault(host, asyncio.Lock()):
-                if host.renames is None:
+        offers, feature = operation.host.offers, Feature.TEMPORARY_NAMES
+        if offers[feature] is None:
+            async with self._asking.setdefault(operation.host, asyncio.Lock()):
+                if offers[feature] is None:
                     nothing, nowhere = (directory.child(unique_name(operation.url.name)) for _ in range(2))
-                    host.renames = await operation.call(Transport.can_rename, nothing, nowhere)
-        return bool(host.renames)
+                    offers[feature] = await operation.call(Transport.can_rename, nothing, nowhere)
+        return bool(offers[feature])
 
     def is_new(self, directory: Url) -> None:
         self._listings.setdefault(directory, None)
@@ -67,9 +68,8 @@ class Leftovers:
         self._ours.add(temporary.name)
         return temporary
 
-    def abandon(self, operation: Operation, temporary: Url) -> None:
-        """We could not remove it at the time."""
-        self._found[temporary] = _Found(operation)
+    def abort_later(self, operation: Operation, session: UploadSession) -> None:
+        self._unaborted.append((operation, session))
 
     async def _look(self, operation: Operation, directory: Url) -> None:
         with contextlib.suppress(TransferError):
@@ -83,9 +83,13 @@ class Leftovers:
         if listings:
             await asyncio.wait(listings, timeout=_SWEEP_SECONDS / 2)
         async with Tasks() as tasks:
+            for operation, session in self._unaborted:
+                tasks.start(
+                    briefly(operation.without_retries().call(Transport.abort, session), _SWEEP_SECONDS)
+                )
             for url, found in [*self._found.items()]:
-                if not found.stat or self._is_due(url, found.stat):
-                    tasks.start(_remove_if_still(url, found))
+                if self._is_due(url, found.stat):
+                    tasks.start(briefly(_remove_if_still(url, found), _SWEEP_SECONDS + _WATCH_SECONDS))
 
     def _is_due(self, url: Url, stat: Stat) -> bool:
         parts = TEMPORARY_NAME.fullmatch(url.name)
@@ -109,16 +113,14 @@ def _idle_seconds(stat: Stat) -> float:
 
 async def _remove_if_still(url: Url, found: _Found) -> None:
     operation, stat = found.operation.without_retries(), found.stat
-    watch = _WATCH_SECONDS if stat and _idle_seconds(stat) < _SURELY_IDLE_SECONDS else 0.0
-    with contextlib.suppress(TransferError, TimeoutError):
-        async with asyncio.timeout(_SWEEP_SECONDS + _WATCH_SECONDS * bool(stat)):
-            if stat and stat.kind == "directory":  # its own time does not show a write inside
-                before = await _contents(operation, url)
-                await asyncio.sleep(_WATCH_SECONDS)
-                if await _contents(operation, url) == before:
-                    await operation.call(Transport.remove_tree, url)
-            elif not stat or await _stays_as_listed(operation, url, stat, found.listed_at + watch):
-                await operation.call(Transport.remove, url)
+    watch = _WATCH_SECONDS if _idle_seconds(stat) < _SURELY_IDLE_SECONDS else 0.0
+    if stat.kind == "directory":  # its own time does not show a write inside
+        before = await _contents(operation, url)
+        await asyncio.sleep(_WATCH_SECONDS)
+        if await _contents(operation, url) == before:
+            await operation.call(Transport.remove_tree, url)
+    elif await _stays_as_listed(operation, url, stat, found.listed_at + watch):
+        await operation.call(Transport.remove, url)
 
 
 async def _stays_as_listed(operation: Operation, url: Url, listed: Stat, until: float) -> bool:

@@ -1,4 +1,4 @@
-"""Whether the local disk can take a file, given those that are already on their way to it."""
+"""What a batch's downloads share on the local disks: free space, and the directories to flush."""
 
 import contextlib
 import errno
@@ -7,15 +7,26 @@ from collections.abc import Iterator
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.spans import Spans
-from sluice.storage.partial import Partial
+from sluice.storage.partial import Partial, flush_directory
+from sluice.tasks import in_thread
 
 
 class LocalDisk:
     def __init__(self) -> None:
         self._arriving: dict[Spans, int] = {}  # with the device of each
+        self._unflushed: set[str] = set()
+
+    def named(self, path: str) -> None:
+        """A flushed file has got this name, which must be made durable too."""
+        self._unflushed.add(os.path.dirname(path))
+
+    async def flush_names(self) -> None:
+        if self._unflushed:
+            await in_thread(lambda: [*map(flush_directory, self._unflushed)])
 
     @contextlib.contextmanager
     def reserved(self, partial: Partial, spans: Spans) -> Iterator[None]:
+        """Raises TransferError if the file cannot fit beside those that are on their way."""
         device, disk = os.fstat(partial.fd).st_dev, os.fstatvfs(partial.fd)
         self._arriving[spans] = device
         try:

@@ -1,4 +1,4 @@
-"""Moves one file's pieces over as many streams as its host gives, in either direction."""
+"""Moves one file's pieces over as many streams as its source's host gives, in either direction."""
 
 import asyncio
 import contextlib
@@ -9,72 +9,76 @@ from typing import Generic, TypeVar
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.checkpoints import Checkpoints
 from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.sources import Sources
 from sluice.file_transfer.spans import Spans
 from sluice.file_transfer.splitting import Running, Split, piece_size, plan_split
 from sluice.hosts.streams import Lease
 from sluice.storage.pieces import Piece
 from sluice.tasks import Tasks
+from sluice.transports.contract import PartRules
 
 P = TypeVar("P", bound=Piece)
 
 _LOOK_AGAIN_SECONDS = 0.05
+_ANY_PARTS = PartRules()
 _ENDS_ALL_PIECES = (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE)
 
 
 class Pieces(Generic[P]):
     def __init__(
         self,
-        operation: Operation,
+        sources: Sources,
         spans: Spans,
         make: Callable[[int, int], P],
-        send: Callable[[Lease, P], Awaitable[object]],
+        send: Callable[[Operation, Lease, P], Awaitable[object]],
+        rules: PartRules = _ANY_PARTS,
     ) -> None:
         self.joinable = True  # whether what one attempt moved may be joined to what another does
         self.failed = False
-        self._operation = operation
+        self._sources = sources
         self._spans = spans
         self._make = make
         self._send = send
-        self._leases: dict[Piece, Lease] = {}
+        self._rules = rules
+        self._running: dict[Piece, tuple[Operation, Lease]] = {}
         self._checkpoints: Checkpoints | None = None
         self._recovering = 0
         self._changed: asyncio.Event | None = None
         self._free_rate = 0.0
         self._moved_at_last_split = -1
 
-    def begin(self, lease: Lease, piece: P) -> Awaitable[None]:
-        """Claim the piece's span now. The result must be awaited."""
+    async def move(self, source: Operation, lease: Lease, piece: P) -> None:
         self._spans.running.append(piece)
-        self._leases[piece] = lease
-        return self._move(lease, piece)
-
-    async def _move(self, lease: Lease, piece: P) -> None:
+        self._running[piece] = source, lease
         failure = None
         try:
-            await self._send(lease, piece)
+            await self._send(source, lease, piece)
         except TransferError as error:
             if not self.joinable or error.kind in _ENDS_ALL_PIECES:
                 raise
             failure = error
         finally:
-            del self._leases[piece]
+            del self._running[piece]
             self._spans.finish(piece)
             if self._changed:
                 self._changed.set()
         if piece.position > piece.start and self.joinable:
-            self._operation.progressed()
+            self._sources.progressed(source)
             self._free_rate = (piece.position - piece.start) / max(time.monotonic() - lease.began, 1e-6)
         if failure:
-            self.failed = True
-            self._recovering += 1
-            try:
-                await self._operation.recover(failure, lease.began)
-            finally:
-                self._recovering -= 1
+            await self._recover(source, failure, lease.began)
+
+    async def _recover(self, source: Operation, failure: TransferError, began: float) -> None:
+        self.failed = True
+        self._recovering += 1
+        try:
+            await self._sources.recover(source, failure, began)
+        finally:
+            self._recovering -= 1
 
     async def wait_for_those_running(self) -> None:
         self._changed = asyncio.Event()
-        if self._leases:
+        if self._running:
             await self._changed.wait()
 
     async def move_the_rest(self, checkpoints: Checkpoints | None = None) -> None:
@@ -93,75 +97,77 @@ class Pieces(Generic[P]):
                         await changed.wait()
 
     def _may_hand_out(self) -> bool:
-        checkpoints = self._checkpoints
-        return not self._recovering and (
-            not checkpoints or checkpoints.allow_more(self._operation.host.tuner)
-        )
+        if self._recovering or (self._rules.in_order and self._running):
+            return False
+        return not self._checkpoints or self._checkpoints.allow_more(self._sources.current.host.tuner)
 
     async def _hand_out(self, tasks: Tasks) -> bool:
-        lease = await self._lease()
-        if not lease:
-            return False
+        source = self._sources.current
+        try:
+            if not (lease := await self._lease(source)):
+                return False
+        except TransferError as error:  # its host has failed for good
+            await self._recover(source, error, time.monotonic())
+            return True
         started = asyncio.get_running_loop().create_future()
         try:
             if not self._spans.first_gap():
                 await self._split_slowest(lease)
-            if not self._may_hand_out() or not (gap := self._spans.first_gap()):
+            gap = self._spans.first_gap()
+            if not (gap and source is self._sources.current and self._may_hand_out()):
                 return False
             piece = self._make(gap[0], self._end_within(gap, lease))
-            tasks.start(self._run(started, lease, piece))
+            tasks.start(self._run(started, source, lease, piece))
             await asyncio.shield(started)
             return True
         finally:
             if not started.done():
                 started.cancel()
-                self._operation.host.streams.release(lease)
+                source.host.streams.release(lease)
 
-    async def _run(self, started: asyncio.Future[None], lease: Lease, piece: P) -> None:
+    async def _run(self, started: asyncio.Future[None], source: Operation, lease: Lease, piece: P) -> None:
         """A task that is cancelled before it starts runs no code, so the lease changes hands only here."""
         if not started.done():
             started.set_result(None)
-            await self.begin(lease, piece)
+            await self.move(source, lease, piece)
 
-    async def _lease(self) -> Lease | None:
-        streams = self._operation.host.streams
+    async def _lease(self, source: Operation) -> Lease | None:
+        streams = source.host.streams
         if self._spans.first_gap():
-            return await streams.bulk(self._operation.order)
+            return await streams.bulk(source.order)
         if not (split := self._plan_split(self._free_rate)):
             return None
-        worth_connecting = split.seconds > self._operation.host.tuner.connection_cost
+        worth_connecting = split.seconds > source.host.tuner.connection_cost
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
-                return await streams.bulk(self._operation.order, spare=True, warm_only=not worth_connecting)
+                return await streams.bulk(source.order, spare=True, warm_only=not worth_connecting)
         return None
 
     def _plan_split(self, free_rate: float) -> Split | None:
         # If nothing has moved since the last split, another would only keep the stall from being noticed.
-        if self._spans.moved == self._moved_at_last_split:
+        if self._rules != _ANY_PARTS or self._spans.moved == self._moved_at_last_split:
             return None
         now = time.monotonic()
         running = [
             Running(
-                piece.end - max(piece.position, piece.reserved),
-                piece.position - piece.start,
-                now - lease.began,
-                lease.cold,
+                it.end - max(it.position, it.reserved), it.position - it.start, now - lease.began, lease.cold
             )
-            for piece, lease in self._leases.items()
+            for it, (_, lease) in self._running.items()
         ]
-        return plan_split(running, free_rate, self._operation.host.tuner.round_trip)
+        return plan_split(running, free_rate, self._sources.current.host.tuner.round_trip)
 
     async def _split_slowest(self, free: Lease) -> None:
         if split := self._plan_split(free.stream.rate or self._free_rate):
-            piece, lease = [*self._leases.items()][split.slow]
+            piece, (source, lease) = [*self._running.items()][split.slow]
             self._moved_at_last_split = self._spans.moved
-            # An HTTP response can be cut short only by dropping its connection.
-            if not split.keep or not self._operation.host.traits.shortens_reads:
-                self._operation.host.streams.retire(lease.stream)
+            if not (split.keep and source.host.traits.shortens_reads):
+                source.host.streams.retire(lease.stream)
             await lease.stream.worker.shorten(piece, max(piece.position, piece.reserved) + split.keep)
 
     def _end_within(self, gap: tuple[int, int], lease: Lease) -> int:
-        host, spans = self._operation.host, self._spans
+        host, spans, (start, end) = self._sources.current.host, self._spans, gap
+        if size := self._rules.part_size(spans.size):
+            return min(start + size, end)
         # Each piece costs round trips, so a file is spread only over the streams that others leave it.
         streams = min(host.tuner.bulk, host.tuner.total) / (1 + host.streams.files_waiting)
         at_once = spans.size - spans.moved
@@ -170,5 +176,4 @@ class Pieces(Generic[P]):
         size = host.settings.limits.piece_size or piece_size(
             at_once, max(streams, 1), lease.stream.rate, host.tuner.round_trip
         )
-        start, end = gap
         return end if end - start < size * 5 // 4 else start + size

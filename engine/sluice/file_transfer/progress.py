@@ -1,5 +1,8 @@
 """The batch's running totals, and the events that tell a listener of them."""
 
+import contextlib
+from collections.abc import Iterator
+
 from sluice.errors import TransferError
 from sluice.events import Event, FileDone, FileProgress, Listener, Progress, Retrying
 from sluice.file_transfer.spans import Spans
@@ -10,9 +13,10 @@ _RATE_SECONDS = 0.1
 
 
 class ProgressTracker:
+    """Only a `FileCounter` changes the totals."""
+
     def __init__(self, listener: Listener | None) -> None:
         self.files_total = self.bytes_total = self.files_done = self.bytes_done = 0
-        self.bytes_staged = 0  # of files that have arrived, and wait for their final names
         self.active: dict[Spans, str] = {}  # large files under way, with their local paths
         self.seconds_left = 0.0
         self._listener = listener
@@ -23,7 +27,6 @@ class ProgressTracker:
 
     def file_done(self, url: Url, path: str, size: int) -> None:
         self.files_done += 1
-        self.bytes_done += size
         if self._listener:
             self._tell(FileDone(repr(url), path, size))
 
@@ -65,5 +68,44 @@ class ProgressTracker:
 
     def _progress(self, at_least: int = 0) -> Progress:
         active = tuple(FileProgress(path, spans.moved, spans.size) for spans, path in self.active.items())
-        done = max(self.bytes_done + self.bytes_staged + sum(file.done for file in active), at_least)
+        done = max(self.bytes_done + sum(file.done for file in active), at_least)
         return Progress(done, max(self.bytes_total, done), self.files_done, self.files_total, active)
+
+
+class FileCounter:
+    """One file's part in the totals."""
+
+    __slots__ = ("_arrived", "_tracker", "size")
+
+    def __init__(self, tracker: ProgressTracker, size: int | None) -> None:
+        self._tracker = tracker
+        self.size = self._arrived = 0
+        tracker.files_total += 1
+        self.expect(size or 0)
+
+    def expect(self, size: int) -> None:
+        self._tracker.bytes_total += size - self.size
+        self.size = size
+
+    def withdraw(self) -> None:
+        """It has turned out to be no file."""
+        self.expect(0)
+        self._tracker.files_total -= 1
+
+    @contextlib.contextmanager
+    def showing(self, spans: Spans, path: str) -> Iterator[None]:
+        self._tracker.active[spans] = path
+        try:
+            yield
+        finally:
+            del self._tracker.active[spans]
+
+    def arrived(self, size: int) -> None:
+        """So much of it is at the destination, if only under a temporary name."""
+        self._tracker.bytes_done += size - self._arrived
+        self._arrived = size
+
+    def finish(self, url: Url, path: str, size: int) -> None:
+        self.expect(size)
+        self.arrived(size)
+        self._tracker.file_done(url, path, size)

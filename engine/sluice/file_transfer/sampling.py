@@ -9,12 +9,12 @@ from sluice.file_transfer.operation import Operation
 from sluice.hosts.host import HostFault
 from sluice.metadata import Stat
 from sluice.schemes import MIB
-from sluice.storage.checksums import summer
+from sluice.storage.checksums import Digest, summer
 from sluice.storage.journal import Span
 from sluice.storage.pieces import Sample
 from sluice.tasks import Tasks
 from sluice.transports.contract import Transport
-from sluice.urls import Url
+from sluice.urls import LOCAL
 
 _FEWEST_BLOCKS, _MOST_BLOCKS, _BYTES_FOR_ANOTHER_BLOCK = 3, 8, 16 * MIB
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 16 * 1024
@@ -41,25 +41,33 @@ def choose_blocks(spans: Sequence[Span], chance: random.Random = _chance) -> lis
     return blocks
 
 
-async def blocks_match(operation: Operation, url: Url, stat: Stat, fd: int, spans: Sequence[Span]) -> bool:
-    """Whether the file at `url` is still as `stat` says, and has the bytes of `fd` at some places in `spans`.
+async def may_reuse(
+    operation: Operation, stat: Stat, pinned: Digest | None, fd: int, spans: Sequence[Span]
+) -> bool:
+    """For bytes of an earlier run or job. A digest tells in the end; a local version has a change time."""
+    is_proven = pinned or stat.digests or operation.url.origin is LOCAL
+    return bool(is_proven) or await blocks_match(operation, stat, fd, spans)
+
+
+async def blocks_match(operation: Operation, stat: Stat, fd: int, spans: Sequence[Span]) -> bool:
+    """Whether the remote file is still as `stat` says, and has the bytes of `fd` at places in `spans`.
 
     False too if the server refuses to show them. Raises TransferError only if it stays away.
     """
     blocks = choose_blocks(spans)
     async with Tasks() as tasks:
         answers = [
-            tasks.start(_matches(operation, url, stat, fd, block))
+            tasks.start(_matches(operation, stat, fd, block))
             for block in blocks[: None if stat.ranges else 1]
         ]
     return all(answer.result() for answer in answers)
 
 
-async def _matches(operation: Operation, url: Url, stat: Stat, fd: int, block: Span) -> bool:
+async def _matches(operation: Operation, stat: Stat, fd: int, block: Span) -> bool:
     while block.start < block.end:
         sample, lease = Sample(block.start, block.end, stat), await operation.host.streams.brief()
         try:
-            await operation.attempt(lease, Transport.get, sample, url, stat.ranges)
+            await operation.attempt(lease, Transport.get, sample, operation.url, stat.ranges)
         except TransferError as error:
             if error.kind in _ANOTHER_FILE or not (error.passing or isinstance(error, HostFault)):
                 return False

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.spans import Spans
+from sluice.metadata import Stat
 from sluice.schemes import MIB
 from sluice.storage.checksums import Digest, FileHash, worth_checking
 from sluice.tasks import in_thread
@@ -12,6 +14,13 @@ from sluice.transports.contract import SMALL_FILE
 
 _STEP = 32 * MIB  # short enough that a cancellation need not wait
 _LOOK_SECONDS = 0.02
+
+
+class Verified(NamedTuple):
+    """A file that has been moved."""
+
+    stat: Stat
+    checks: tuple[str, ...]  # as in `Result.verified`
 
 
 class Verifier:

@@ -4,14 +4,15 @@ import random
 
 from sluice.bounds import MAX_RETRY_AFTER
 from sluice.config.schema import Retry
-from sluice.errors import TransferError
+from sluice.errors import Kind, TransferError
 
 # With the default 8 attempts, these waits add up to more than a minute, whatever the jitter.
 _FIRST_DELAY, _GROWTH, _LONGEST_DELAY, _JITTER = 0.25, 3, 30.0, 0.25
+_MOST_RESTARTS = {Kind.CHANGED: 3, Kind.CORRUPT: 1}
 
 
 class GaveUp(TransferError):
-    """A passing failure that has not passed."""
+    """A temporary failure that lasted through every attempt."""
 
 
 class Backoff:
@@ -45,6 +46,17 @@ class Backoff:
         if error.retry_after:
             self.resume_at = max(self.resume_at, now + min(error.retry_after, MAX_RETRY_AFTER))
         return max(self.resume_at - now, 0.0)
+
+
+def needs_restart(error: TransferError) -> bool:
+    """After a change or a mismatch, no call is worth repeating: the file must begin again."""
+    return error.kind in _MOST_RESTARTS and not isinstance(error, GaveUp)
+
+
+def check_restarts(error: TransferError, count: int) -> None:
+    if count > _MOST_RESTARTS[error.kind]:
+        advice = "; try again once nothing is writing to it" if error.kind is Kind.CHANGED else ""
+        raise give_up(error, f"this happened {count} times{advice}")
 
 
 def give_up(error: TransferError, how: str) -> GaveUp:

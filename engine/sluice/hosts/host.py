@@ -1,25 +1,25 @@
-"""One origin as the coordinator sees it: its streams, its speed and its health."""
+"""One origin as a batch sees it: its streams, its speed and its health."""
 
 import asyncio
 import contextlib
-import functools
+import enum
 import time
-from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from sluice.bounds import MAX_RETRY_AFTER
+from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError
 from sluice.hosts.backoff import Backoff
 from sluice.hosts.interfaces import Interfaces
 from sluice.hosts.streams import LARGEST_LIGHT, Lease, Stream, Streams
 from sluice.hosts.tuner import Tuner
-from sluice.network.connector import Route
+from sluice.network.interfaces import Interface
 from sluice.storage.pieces import Piece, Writer
 from sluice.transports.contract import Transport
 from sluice.urls import Origin
 
-if TYPE_CHECKING:
-    from sluice.file_transfer.coordinator import Coordinator
+OnRetry = Callable[[str, TransferError, float], None]  # the URL, the failure and the delay
 
 _CANNOT_CONNECT = (Kind.RESOLUTION, Kind.CONTACT, Kind.IDENTITY, Kind.AUTHENTICATION, Kind.STALLED)
 _BROKEN_STREAM = (Kind.CONTACT, Kind.STALLED)
@@ -36,34 +36,57 @@ class HostFault(TransferError):
         self.cause = cause
 
 
+class Feature(enum.Enum):
+    """What a scheme has, but one of its servers may refuse."""
+
+    TEMPORARY_NAMES = enum.auto()
+    PARTS = enum.auto()
+
+
 class Host:
-    def __init__(self, coordinator: "Coordinator", origin: Origin) -> None:
+    def __init__(
+        self,
+        origin: Origin,
+        settings: Settings,
+        most_streams: int,
+        memory: int,
+        rate_limit: float | None,
+        open_stream: Callable[["Host", Interface | None], Stream | None],
+        on_retry: OnRetry,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.origin = origin
-        self.traits = origin.traits
-        self.settings = settings = coordinator.settings.for_host(origin.host)
+        self.traits = traits = origin.traits
+        self.settings = settings
+        self.memory = memory  # the batch's budget for streams and their buffers
         self.first_piece = min(settings.limits.piece_size or LARGEST_LIGHT, LARGEST_LIGHT)
-        self.patient = False
-        self.hopeless = False  # a file has used up its attempts, and nothing has worked since
+        self.patient = False  # it is to take a job's outputs, so its outages are waited out
+        self.exhausted = False  # a file has used up its attempts, and nothing has worked since
         self.connect_seconds = 0.0
-        self.renames: bool | None = self.traits.temporary_names
-        self.takes_pieces = self.traits.uploads_in_parts  # until the server shows otherwise
-        self._coordinator = coordinator
-        self._interfaces = Interfaces(settings.network.interfaces if origin.host else ())
-        self.tuner = Tuner(
-            self.traits,
-            settings.limits.streams_per_host,
-            coordinator.most_streams(self.traits),
-            interfaces=max(len(self._interfaces.all), 1),
-            limit=coordinator.limiter.rate_to(origin.host),
+        # None until the server has been asked.
+        self.offers = {
+            Feature.TEMPORARY_NAMES: traits.temporary_names,
+            Feature.PARTS: traits.uploads_in_parts,
+        }
+        self._on_retry = on_retry
+        self._clock = clock
+        self._interfaces = interfaces = Interfaces(settings.network.interfaces if origin.host else ())
+        fixed, most = settings.limits.streams_per_host, min(memory // traits.stream_memory, most_streams)
+        self.tuner = Tuner(traits, fixed, most, max(len(interfaces.all), 1), rate_limit)
+        self.streams: Streams = Streams(
+            traits,
+            self.tuner,
+            lambda: open_stream(self, interfaces.choose(self.streams.all, clock())),
+            self._connect_ahead,
+            clock,
         )
-        self.streams = Streams(self.traits, self.tuner, self._open_stream, self._connect_ahead)
         self.connecting: set[asyncio.Task[None]] = set()  # each ends with its stream at the latest
         self.warm_at = 0.0  # when the newest stream will be past its handshakes and slow start
         self._work = 0
+        self._unreachable: Backoff | None = None  # while no stream can connect
         self._outage: Backoff | None = None  # while the server lets us in, but serves nothing
 
-    @functools.cached_property
-    def _backoff(self) -> Backoff:
+    def new_backoff(self) -> Backoff:
         return Backoff(self.settings.retry, self.patient)
 
     @property
@@ -91,12 +114,12 @@ class Host:
             moved = piece.position - piece.start if piece else 0
             self._work += moved + _WORK_PER_CALL
             if piece and not lease.load:
-                stream.rate = moved / max(time.monotonic() - lease.began, 1e-6)
+                stream.rate = moved / max(self._clock() - lease.began, 1e-6)
             self.streams.release(lease)
 
     def _judge(self, lease: Lease, error: TransferError) -> TransferError:
         """Learn from a failure, and return the error that the file should see."""
-        stream, now = lease.stream, time.monotonic()
+        stream, now = lease.stream, self._clock()
         first_to_know = stream in self.streams.all
         if error.kind in _BROKEN_STREAM or stream.worker.dead or not stream.connected:
             self.streams.close(stream, error)
@@ -120,7 +143,7 @@ class Host:
         if error.kind not in _NO_SERVICE or (piece and confirmed and piece.position > piece.start):
             self._outage = None
         elif streams.waiting and all(other.began >= lease.began for other in streams.leases):
-            self._outage = self._outage or Backoff(self.settings.retry, self.patient)
+            self._outage = self._outage or self.new_backoff()
             self._hold_back(self._outage, error, lease.began, now)
 
     def _hold_back(self, backoff: Backoff, error: TransferError, began: float, now: float) -> None:
@@ -129,15 +152,14 @@ class Host:
         except TransferError as final:
             self.streams.fail(final)
             return
-        self.streams.paused_until = max(self.streams.paused_until, now + delay)
-        self._coordinator.progress.retrying(repr(self.origin), error, delay)
+        self.streams.pause(delay)
+        self._on_retry(repr(self.origin), error, delay)
 
     def _slow_down(self, error: TransferError, began: float, now: float) -> None:
         """The whole host waits, then goes on with fewer streams. Each file still counts its own attempts."""
         if began >= self.streams.paused_until:
             self.tuner.crowded(len(self.streams.all) // 2, now)
-        wait = min(error.retry_after or _BUSY_PAUSE, MAX_RETRY_AFTER)
-        self.streams.paused_until = max(self.streams.paused_until, now + wait)
+        self.streams.pause(min(error.retry_after or _BUSY_PAUSE, MAX_RETRY_AFTER))
 
     def _failed_to_connect(self, stream: Stream, error: TransferError, began: float, now: float) -> None:
         alive = [other for other in self.streams.all if other.connected]
@@ -146,22 +168,8 @@ class Host:
             self.tuner.crowded(len(self.streams.all), now)
         elif not alive:
             self.tuner.start_afresh()
-            self._hold_back(self._backoff, error, began, now)
-
-    def _open_stream(self) -> Stream | None:
-        coordinator = self._coordinator
-        if not coordinator.may_open_stream(self):
-            return None
-        interface = self._interfaces.choose(self.streams.all, time.monotonic())
-        workers = coordinator.workers.usable if self.origin.host else [coordinator.workers.local]
-        counts = Counter(stream.worker for stream in self.streams.all if not stream.retiring)
-        stream = Stream(
-            min((worker for worker in workers if not worker.dead), key=counts.__getitem__), interface
-        )
-        buckets = coordinator.limiter.buckets_for(self.origin.host, interface)
-        route = Route(self.origin, self.settings, coordinator.options, interface, buckets)
-        stream.worker.open(stream.number, route, functools.partial(self._connected, stream))
-        return stream
+            self._unreachable = self._unreachable or self.new_backoff()
+            self._hold_back(self._unreachable, error, began, now)
 
     def _connect_ahead(self, lease: Lease) -> None:
         task = asyncio.create_task(self.get_ready(lease))
@@ -173,16 +181,17 @@ class Host:
         with contextlib.suppress(TransferError):
             await self.attempt(lease, Transport.get_ready.__name__, ())
 
-    def _connected(self, stream: Stream, round_trip: float, seconds: float) -> None:
+    def connected(self, stream: Stream, round_trip: float, seconds: float) -> None:
         stream.connected = True
         self.connect_seconds = self.connect_seconds or seconds
-        self._backoff.progressed()
+        self._unreachable = None
         self.tuner.connected(round_trip)
-        self.warm_at = time.monotonic() + 12 * self.tuner.round_trip
+        self.warm_at = self._clock() + 12 * self.tuner.round_trip
         self.streams.dispatch()
 
-    def tick(self, now: float, allowed: int) -> None:
-        streams = self.streams
+    def tick(self, allowed: int, seconds_left: float, saturated: bool) -> None:
+        """`saturated`: the CPUs, the disk or a limit hold the batch back."""
+        streams, now = self.streams, self._clock()
         down = self._interfaces.gone_down(now)
         for stream in [*streams.all]:
             if stream.worker.dead:
@@ -190,24 +199,10 @@ class Host:
             elif stream.interface in down:
                 cause = f"the interface {stream.interface.name} is down"
                 streams.close(stream, TransferError(Kind.CONTACT, cause, passing=True))
-        streams.trim(now, min(allowed, self.tuner.total))
-        self._even_out()
+        streams.trim(min(allowed, self.tuner.total))
         moving = sum(lease.piece.position - lease.piece.start for lease in streams.leases if lease.piece)
-        worth_it = self._coordinator.progress.seconds_left > self.tuner.payback_seconds
+        worth_it = seconds_left > self.tuner.payback_seconds
         # While streams gather speed, any count would seem better than the last.
         wanting = streams.wanting and worth_it and now >= self.warm_at
-        self.tuner.observe(now, self._work + moving, wanting, self._coordinator.workers.saturated)
+        self.tuner.observe(now, self._work + moving, wanting, saturated)
         streams.dispatch()
-
-    def _even_out(self) -> None:
-        """A stream cannot move to a new worker, but it can retire and be replaced there."""
-        workers = self._coordinator.workers.usable
-        if len(workers) < 2 or not self.origin.host:
-            return
-        active = [stream for stream in self.streams.all if not stream.retiring]
-        if len(active) < len(self.streams.all):
-            return
-        fair = -(-len(active) // len(workers))
-        for worker in workers:
-            for stream in [stream for stream in active if stream.worker is worker][fair:]:
-                self.streams.retire(stream)

@@ -41,10 +41,9 @@ class Limiter:
                 buckets.append(self.buckets.get(f"card {owner} {interface.device}", rate))
         return tuple(dict.fromkeys(buckets))
 
-    def streams_allowed(self, host: str, open_now: int, wanted: int) -> int:
+    def streams_allowed(self, host: str, cap: int, open_now: int, wanted: int) -> int:
         """This batch's part of the connections that all batches on the machine may have to `host`."""
-        cap = self._settings.for_host(host).limits.node_streams_per_host if host else None
-        return self._share().streams(host, cap, open_now, wanted) if cap else wanted
+        return self._share().streams(host, cap, open_now, wanted) if host else wanted
 
     def _share(self) -> "NodeShare":
         if not self._node:

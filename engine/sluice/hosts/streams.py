@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import itertools
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
@@ -36,7 +35,7 @@ class Stream:
         self.has_bulk = False
         self.load = 0  # bytes of small requests
         self.rate = 0.0  # of its last large piece
-        self.used_at = time.monotonic()
+        self.used_at = 0.0
 
     @property
     def idle(self) -> bool:
@@ -48,16 +47,16 @@ class Lease:
 
     __slots__ = ("began", "cold", "load", "piece", "stream")
 
-    def __init__(self, stream: Stream, load: int) -> None:
+    def __init__(self, stream: Stream, load: int, now: float) -> None:
         self.stream = stream
         self.load = load
         self.cold = not stream.connected
         self.piece: Piece | None = None
-        self.began = time.monotonic()
+        self.began = now
 
 
 class _BulkWaiter(NamedTuple):
-    spare: bool  # it would only relieve a slow piece, so real work goes first
+    spare: bool  # it would only take over part of a slow piece, so real work goes first
     order: int  # older files first, so that they finish one after another
     number: int
     warm_only: bool
@@ -71,6 +70,7 @@ class Streams:
         tuner: Tuner,
         open_stream: Callable[[], Stream | None],
         connect: Callable[[Lease], None],
+        clock: Callable[[], float],
     ) -> None:
         """`connect` makes a stream shake hands that has no work yet, and gives the lease back."""
         self.all: list[Stream] = []
@@ -81,9 +81,10 @@ class Streams:
         self._tuner = tuner
         self._open_stream = open_stream
         self._connect = connect
+        self._clock = clock
         self._shared = traits.requests_per_stream > 1
         self._capacity = 2 * LARGEST_LIGHT
-        self._free: dict[Stream, None] = {}  # those that may have room
+        self._free: dict[Stream, None] = {}  # those that may take more work
         self._usual_size = 0  # of recent first pieces, which stands in for a size that is not known
         self._sizes_seen = 0
         self._bulk_running = 0
@@ -155,7 +156,7 @@ class Streams:
         else:
             stream.has_bulk = False
             self._bulk_running -= 1
-        stream.used_at = time.monotonic()
+        stream.used_at = self._clock()
         if not stream.retiring:
             self._free[stream] = None
         elif stream.idle:
@@ -178,14 +179,18 @@ class Streams:
             self.all.remove(stream)
             stream.worker.close(stream.number, error)
 
+    def pause(self, seconds: float) -> None:
+        self.paused_until = max(self.paused_until, self._clock() + seconds)
+
     def fail(self, error: TransferError) -> None:
         """The host cannot be used. Everyone who waits, now or later, gets this error."""
         self._failure = error
         self.dispatch()
 
-    def trim(self, now: float, allowed: int) -> None:
+    def trim(self, allowed: int) -> None:
         """Give back what is idle, or more than is allowed."""
-        for stream in [stream for stream in self.all if stream.idle and now - stream.used_at > _IDLE_SECONDS]:
+        idle_since = self._clock() - _IDLE_SECONDS
+        for stream in [stream for stream in self.all if stream.idle and stream.used_at < idle_since]:
             self.close(stream)
         active = sorted(
             (stream for stream in self.all if not stream.retiring), key=lambda stream: stream.idle
@@ -194,7 +199,7 @@ class Streams:
             self.retire(stream)
 
     def _is_held(self) -> bool:
-        return bool(self._failure) or (self.paused_until > 0 and time.monotonic() < self.paused_until)
+        return bool(self._failure) or (self.paused_until > 0 and self._clock() < self.paused_until)
 
     def dispatch(self) -> None:
         if self._failure:
@@ -239,7 +244,7 @@ class Streams:
             return next(reversed(self._free), None) or self._open()
         best = None
         for stream in self._free:
-            if stream.load + load <= self._capacity and (not best or _is_better(stream, best)):
+            if stream.load + load <= self._capacity and (not best or _rank(stream) < _rank(best)):
                 best = stream
         if best and (best.connected or not any(stream.connected for stream in self._free)):
             return best
@@ -263,7 +268,7 @@ class Streams:
             self._bulk_running += 1
         if not self._shared:
             del self._free[stream]
-        lease = Lease(stream, load)
+        lease = Lease(stream, load, self._clock())
         self.leases.add(lease)
         return lease
 
@@ -280,9 +285,5 @@ class Streams:
         return stream
 
 
-def _is_better(stream: Stream, other: Stream) -> bool:
-    return (not stream.connected, stream.has_bulk, stream.load) < (
-        not other.connected,
-        other.has_bulk,
-        other.load,
-    )
+def _rank(stream: Stream) -> tuple[bool, bool, int]:
+    return not stream.connected, stream.has_bulk, stream.load

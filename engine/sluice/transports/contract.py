@@ -1,6 +1,6 @@
 """What every transport does. tests/transports holds all of them to it."""
 
-import enum
+from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
@@ -14,24 +14,51 @@ Listing = list[tuple[str, Stat]]
 SMALL_FILE = 256 * 1024
 
 
-class Finish(enum.Enum):
-    """What a put does once its bytes are sent."""
+class PartRules(NamedTuple):
+    """How a store wants a file cut. Without a least size, a part may have any size, and may be cut short."""
 
-    OPEN = enum.auto()  # nothing: more pieces will come
-    FLUSH = enum.auto()  # make all that the file holds durable, where the protocol can
-    SEAL = enum.auto()  # flush, and give the file the source's mode and time
+    least_size: int = 0
+    alignment: int = 1
+    most_parts: int | None = None
+    in_order: bool = False
+
+    def part_size(self, file_size: int) -> int:
+        """Of every part but the last, or 0 for any."""
+        size = max(self.least_size, -(-file_size // self.most_parts) if self.most_parts else 0)
+        return size + -size % self.alignment
+
+
+class UploadSession(NamedTuple):
+    """One upload. It is plain data, so any stream of any worker can serve it, and a journal can name it."""
+
+    url: Url
+    stat: Stat  # of the local file
+    temporary: Url | None = None  # where the bytes wait for the commit, if the store renames
+    id: str | None = None  # the store's own name for the session, if it gives one
+    parts: PartRules | None = None  # None for a file that goes in one part, with no `begin`
+    tags: tuple[str, ...] = ()  # of the parts' receipts, in order; the commit has them
+
+    @property
+    def target(self) -> Url:
+        return self.temporary or self.url
+
+
+class Receipt(NamedTuple):
+    tag: str | None = None  # what the commit must quote for this part
+    stored: Stat | None = None  # what `confirm` would say, if that came at no cost
+    doubt: str | None = None  # the failure to report, unless the server proves to have the bytes
 
 
 class Transport:
     """One stream to one origin, connected at first use. Each call is a single attempt.
 
     A transport never retries, splits or keeps a deadline. It must:
-    - get its sockets from the link, and call `link.established()` once the server has let it in;
+    - get its sockets from the connector, and call `link.established()` once the server has let it in;
     - pass every payload byte through `connector.pace`, at most `connector.quantum` at a time;
-    - raise only TransferError, with the cause, no secret, and `passing` set if a later try may work;
+    - raise only TransferError, with the cause, no secret, and `passing` set if the failure is temporary;
     - touch no piece once the call has returned or been cancelled.
 
-    It need not offer what its `Traits` deny.
+    It need not offer what its scheme's traits deny.
     """
 
     def __init__(self, connector: Connector) -> None:
@@ -42,6 +69,13 @@ class Transport:
 
     async def get_ready(self) -> None:
         """Do now whatever the first call would have to wait for."""
+
+    async def resolve(self, url: Url) -> list[Url]:
+        """The sources that hold the file's bytes now, the best first. It is asked when a source has failed.
+
+        A file's first source is the one that answered its first request: see `Stat.source`.
+        """
+        return [url]
 
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         """Follow links. A server may take long over `digests`."""
@@ -62,24 +96,43 @@ class Transport:
         """
         raise unsupported("read")
 
-    async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
-        """Store the reader's span at its offset. Only `create` may make the file, and it starts it empty.
+    async def begin(self, session: UploadSession) -> UploadSession:
+        """Prepare for several parts, and fill in `parts`. UNSUPPORTED makes the file go in one."""
+        raise unsupported("take a file in parts")
 
-        A seal returns what the server now says of the file, or None if we may not know. Where its acceptance
-        is no proof that it stored the file, the result has a `doubt`.
+    async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
+        """Store the reader's span, and move its position over what the store will keep.
+
+        Only a file's one part may create it. Without a temporary name, that part needs no commit.
         """
         raise unsupported("write")
+
+    async def flush(self, session: UploadSession) -> None:
+        """Make the parts so far durable, so that a journal may count on them."""
+
+    async def confirm(self, session: UploadSession) -> Stat | None:
+        """What the store has at `session.target`, or None if we may not know. All parts have been stored.
+
+        Where it can, it first flushes the file, and gives it its mode and time. It comes before the commit
+        of a session with a temporary name, and after that of any other.
+        """
+        return None
+
+    async def commit(self, session: UploadSession) -> None:
+        """Replace a file at `session.url` in one step. Never replace a directory, and never delete first."""
+        raise unsupported("rename")
+
+    async def abort(self, session: UploadSession) -> None:
+        """Remove what the session has stored, and leave `session.url` as it was."""
+        if session.temporary:
+            await self.remove(session.temporary)
 
     async def check_space(self, directory: Url, size: int) -> None:
         """Raise NO_SPACE if the server tells that `size` bytes will not fit."""
 
     async def can_rename(self, temporary: Url, url: Url) -> bool | None:
-        """Whether the server allows `rename`, or None if it cannot take these names. Neither exists yet."""
+        """Whether the server renames files, or None if it cannot take these names. Neither exists yet."""
         return True
-
-    async def rename(self, temporary: Url, url: Url) -> None:
-        """Replace a file at `url` in one step. Never replace a directory, and never delete first."""
-        raise unsupported("rename")
 
     async def remove(self, url: Url) -> None:
         raise unsupported("remove a file")

@@ -1,7 +1,7 @@
 """`dav` and `davs`: HTTP with listings, and uploads under a temporary name."""
 
 from sluice.errors import Kind, TransferError
-from sluice.transports.contract import Listing, directory_in_the_way, file_in_the_way
+from sluice.transports.contract import Listing, UploadSession, directory_in_the_way, file_in_the_way
 from sluice.transports.http.client import wire_url
 from sluice.transports.http.connection import Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
@@ -78,7 +78,8 @@ class DavTransport(HttpTransport):
             return forbids_moving_nothing(self.client.server)
         return response.status in (404, 409, 412)
 
-    async def rename(self, temporary: Url, url: Url) -> None:
+    async def commit(self, session: UploadSession) -> None:
+        temporary, url = session.target, session.url
         response = await self._move(temporary, url, overwrite=False)
         if response.status >= 300 and response.status not in (401, 429, 503):
             if await self.kind_at(url) == "directory":  # an overwriting MOVE would delete all that it holds

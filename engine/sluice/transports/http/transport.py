@@ -7,9 +7,15 @@ from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
 from sluice.schemes import MIB
 from sluice.storage.pieces import Reader, Writer, changed
-from sluice.transports.contract import Finish, Transport, directory_in_the_way, file_in_the_way
+from sluice.transports.contract import (
+    Receipt,
+    Transport,
+    UploadSession,
+    directory_in_the_way,
+    file_in_the_way,
+)
 from sluice.transports.http.bodies import FileBody, receive
-from sluice.transports.http.client import Client
+from sluice.transports.http.client import Client, redirect_target
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
 from sluice.transports.http.failures import network_error, no_sure_end, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
@@ -34,6 +40,10 @@ class HttpTransport(Transport):
     async def close(self) -> None:
         self.client.close()
 
+    async def resolve(self, url: Url) -> list[Url]:
+        source = (await self.stat(url, digests=False)).source
+        return [source, url] if source else [url]
+
     async def stat(self, url: Url, digests: bool = True) -> Stat:
         """By a GET of one byte, since a signed URL refuses HEAD."""
         try:
@@ -48,7 +58,7 @@ class HttpTransport(Transport):
             if await self.is_directory(url, response, listed=False):
                 return Stat("directory")
             self.require(response, 200, 206)
-            stat, _, length = describe(response)
+            stat, _, length = _describe(url, response)
             if length == 1:
                 if span and not stat.ranges:
                     raise bad_range(_PART_OR_WHOLE)
@@ -64,7 +74,7 @@ class HttpTransport(Transport):
                 writer.begin(Stat("directory"))
                 return
             self.require(response, 200, 206)
-            stat, start, length = describe(response)
+            stat, start, length = _describe(url, response)
             _check_span(writer, stat, start, length, asked if ranged else None)
             try:
                 peeked = await _refuse_pages(url, response, writer) if first else b""
@@ -104,14 +114,14 @@ class HttpTransport(Transport):
             self._wants_digests = not response.ok
         return response
 
-    async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
-        body = FileBody(reader, self.connector)
+    async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
+        url, body = session.target, FileBody(reader, self.connector)
         headers = {"Expect": "100-continue"} if reader.end >= _LARGE_BODY else {}
         response = await self._put(url, headers, body)
         if response.status == 417:
             response = await self._put(url, {}, body)
         if response.status == 405 and 303 in response.redirects:  # to a receipt, which takes no PUT
-            return await self._stored_in_doubt(reader, url, unconfirmed(response) or "")
+            return Receipt(doubt=unconfirmed(response))
         hitch = None
         if response.status in _MAYBE_NO_PARENT and not (hitch := await self._make_parent(url)):
             response = await self._put(url, headers, body)
@@ -120,12 +130,12 @@ class HttpTransport(Transport):
         if hitch and hitch.passing and response.status < 500:  # the PUT's own status would be final
             raise hitch
         if (doubt := unconfirmed(response)) and response.ok:
-            return await self._stored_in_doubt(reader, url, doubt)
+            return Receipt(doubt=doubt)
         self.require(response, 200, 201, 202, 204)
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
         reader.position = reader.end
-        return await self._stored(url)
+        return Receipt()
 
     async def _put(self, url: Url, headers: dict[str, str], body: FileBody) -> Response:
         return await self.command("PUT", url, {"Content-Type": "application/octet-stream"} | headers, body)
@@ -163,18 +173,8 @@ class HttpTransport(Transport):
             return None if error.code in (400, 404) else "other"
         return entries[0][1].kind if entries else "other"
 
-    async def _stored_in_doubt(self, reader: Reader, url: Url, doubt: str) -> Stat:
-        if reader.unread:
-            reader.sums = {}
-        try:
-            stored = await self.stat(url)
-        except TransferError as error:
-            if error.passing:
-                raise
-            raise TransferError(Kind.TRANSFER, doubt) from None
-        return stored._replace(doubt=doubt)
-
-    async def _stored(self, url: Url) -> Stat | None:
+    async def confirm(self, session: UploadSession) -> Stat | None:
+        url = session.target
         with await self._ask("HEAD", url, {}, digests=True) as response:
             if response.status in (404, 410):
                 message = "the server accepted the file, but does not have it"
@@ -225,6 +225,11 @@ class HttpTransport(Transport):
     def require(self, response: Response, *statuses: int) -> None:
         if response.status not in statuses:
             raise status_error(response, self.client.proxy)
+
+
+def _describe(url: Url, response: Response) -> tuple[Stat, int, int | None]:
+    stat, start, length = describe(response)
+    return stat._replace(source=redirect_target(url, response)) if response.redirects else stat, start, length
 
 
 async def _refuse_pages(url: Url, response: Response, writer: Writer) -> bytes:

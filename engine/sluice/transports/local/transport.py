@@ -16,7 +16,7 @@ from sluice.storage import libc
 from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
 from sluice.storage.pieces import Writer, changed
 from sluice.tasks import in_thread
-from sluice.transports.contract import Listing, Transport, file_in_the_way, past_limit
+from sluice.transports.contract import Listing, Transport, UploadSession, file_in_the_way, past_limit
 from sluice.urls import Url
 
 T = TypeVar("T")
@@ -56,8 +56,8 @@ class LocalTransport(Transport):
         finally:
             os.close(source)
 
-    async def rename(self, temporary: Url, url: Url) -> None:
-        self._call(lambda path: os.rename(temporary.file_path, path), url.file_path)
+    async def commit(self, session: UploadSession) -> None:
+        self._call(lambda path: os.rename(session.target.file_path, path), session.url.file_path)
 
     async def remove(self, url: Url) -> None:
         self._call(os.unlink, url.file_path)

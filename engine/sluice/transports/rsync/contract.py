@@ -71,7 +71,7 @@ class RsyncCalls:
         """By SFTP, in one round trip, with links followed. What cannot be seen is left out."""
         raise NotImplementedError
 
-    async def flush(self, urls: Sequence[Url], size: int) -> None:
+    async def flush_files(self, urls: Sequence[Url], size: int) -> None:
         """By SFTP, for an rsync that is too old to do it."""
         raise NotImplementedError
 

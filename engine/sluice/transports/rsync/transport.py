@@ -70,7 +70,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
                 raise sftp.error(reply)
         return found
 
-    async def flush(self, urls: Sequence[Url], size: int) -> None:
+    async def flush_files(self, urls: Sequence[Url], size: int) -> None:
         sftp = await self.session()
         self.connector.allow_for(size)
         for start in range(0, len(urls), _OPEN_AT_ONCE):

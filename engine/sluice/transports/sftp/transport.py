@@ -14,9 +14,11 @@ from sluice.storage.partial import permission_bits, unique_name
 from sluice.storage.pieces import Reader, Writer, changed
 from sluice.transports.contract import (
     SMALL_FILE,
-    Finish,
     Listing,
+    PartRules,
+    Receipt,
     Transport,
+    UploadSession,
     directory_in_the_way,
     file_in_the_way,
     past_limit,
@@ -112,38 +114,58 @@ class SftpTransport(Transport):
             sftp.window.hold(writer, 0)
             sftp.send(wire.CLOSE, handle)
 
-    async def put(self, reader: Reader, url: Url, create: bool, finish: Finish) -> Stat | None:
-        sftp = await self._channel()
-        seal = finish is Finish.SEAL
+    async def begin(self, session: UploadSession) -> UploadSession:
+        sftp, url = await self._channel(), session.target
+        mode = permission_bits(session.stat) | 0o600  # each part must be able to open the file
+        stored(sftp, await sftp.send(wire.CLOSE, await self._create(sftp, url, mode)))
+        if mode != permission_bits(session.stat):
+            await _check_sets_modes(sftp, url, mode)
+        if b"fsync@openssh.com" not in sftp.extensions:  # OpenSSH is known to take pieces
+            await _check_takes_pieces(sftp, url)
+        return session._replace(parts=PartRules())
+
+    async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
+        is_whole = session.parts is None
+        return Receipt(stored=await self._write(session, reader, flush=is_whole, finish=is_whole))
+
+    async def flush(self, session: UploadSession) -> None:
+        await self._write(session, None, flush=True, finish=False)
+
+    async def confirm(self, session: UploadSession) -> Stat | None:
+        return await self._write(session, None, flush=True, finish=True)
+
+    async def _write(
+        self, session: UploadSession, reader: Reader | None, flush: bool, finish: bool
+    ) -> Stat | None:
+        """All that follows the open shares one round trip. `finish` sets the mode and time, and looks."""
+        sftp, url, local = await self._channel(), session.target, session.stat
         await self.connector.pace(_REQUEST_BYTES // 4 + len(url.path))
-        # A server that denies SETSTAT still takes a mode here. Later pieces must be able to open the file.
-        mode = permission_bits(reader.stat) | (0 if seal else 0o600)
-        handle = await (self._create(sftp, url, mode) if create else _open(sftp, url, _WRITE))
+        if reader and session.parts is None:  # a server that denies SETSTAT still takes a mode here
+            handle = await self._create(sftp, url, permission_bits(local))
+        else:
+            handle = await _open(sftp, url, _WRITE)
+        writes, flushed = Writes(sftp, self.connector, handle, reader) if reader else None, None
         try:
-            writes = Writes(sftp, self.connector, handle, reader)
-            await writes.send_all()
+            if writes:
+                await writes.send_all()
             await self.connector.pace(_REQUEST_BYTES // 2 + 4 * len(url.path))  # with the rename to follow
-            flushed = None
-            if finish is not Finish.OPEN:
-                self.connector.allow_for(reader.stat.size or 0)
+            if flush:
+                self.connector.allow_for(local.size or 0)
                 flushed = sftp.extended(b"fsync@openssh.com", handle)
         finally:
             closed = sftp.send(wire.CLOSE, handle)
-        if seal:
-            sftp.send(wire.SETSTAT, _path(url) + _attributes(reader.stat))  # not every server has modes
+        if finish:
+            sftp.send(wire.SETSTAT, _path(url) + _attributes(local))  # not every server has modes
             result = sftp.send(wire.STAT, _path(url))
-        await writes.confirm_all()
+        if writes:
+            await writes.confirm_all()
         if flushed and status_of(await flushed) != wire.NOT_OFFERED:
             stored(sftp, await flushed)
         stored(sftp, await closed)
-        if not seal:
-            if create and mode != permission_bits(reader.stat):
-                await _check_sets_modes(sftp, url, mode)
-            if create and b"fsync@openssh.com" not in sftp.extensions:  # OpenSSH is known to take pieces
-                await _check_takes_pieces(sftp, url)
+        if not finish:
             return None
         stat = _stat(sftp, await result)
-        if stat.size != reader.stat.size:  # a server that works in parallel may have looked too early
+        if stat.size != local.size:  # a server that works in parallel may have looked too early
             stat = _stat(sftp, await sftp.send(wire.STAT, _path(url)))
         return stat
 
@@ -168,7 +190,10 @@ class SftpTransport(Transport):
                 )
                 raise TransferError(Kind.NO_SPACE, message, passing=True)
 
-    async def rename(self, temporary: Url, url: Url) -> None:
+    async def commit(self, session: UploadSession) -> None:
+        await self._rename(session.target, session.url)
+
+    async def _rename(self, temporary: Url, url: Url) -> None:
         sftp = await self.session()
         paths = _path(temporary) + _path(url)
         replacing = sftp.extended(b"posix-rename@openssh.com", paths)
@@ -216,7 +241,7 @@ class SftpTransport(Transport):
             await sftp.send(wire.SYMLINK, string(os.fsencode(target)) + _path(temporary)), wire.STATUS
         )
         try:
-            await self.rename(temporary, url)
+            await self._rename(temporary, url)
         except TransferError:
             await sftp.send(wire.REMOVE, _path(temporary))
             raise

@@ -1,4 +1,4 @@
-"""A whole and checked file on a server, under a temporary name, and how it gets its final one."""
+"""How a whole and checked upload gets its final name."""
 
 import contextlib
 import os
@@ -7,35 +7,29 @@ from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.operation import Operation
+from sluice.hosts.host import Feature
 from sluice.metadata import Stat
-from sluice.transports.contract import Transport
-from sluice.urls import Url
-
-CLEAN_UP_SECONDS = 3.0  # for one try at removing it: what that misses, a later upload sweeps away
+from sluice.transports.contract import Transport, UploadSession
 
 
-class Temporary(NamedTuple):
-    url: Url
+class Uncommitted(NamedTuple):
+    session: UploadSession
     mark: Stat | None = None  # how it looks, where the file that it replaces looks otherwise
     journal: str | None = None  # the path of one by which a later run can find it
 
-    async def publish(self, operation: Operation) -> bool:
-        """Rename it to the job's URL. False if the server takes files only under their final names.
+    async def commit(self, operation: Operation) -> bool:
+        """False if the server takes files only under their final names.
 
-        If an answer is lost, the next try finds nothing to rename. `mark` then shows that it worked.
+        If an answer is lost, the next try finds nothing to commit. `mark` then shows that it worked.
         """
         try:
             with must_exist():
-                await operation.call(Transport.rename, self.url, operation.url)
+                await operation.call(Transport.commit, self.session)
         except TransferError as error:
             if error.kind is Kind.UNSUPPORTED and operation.host.traits.temporary_names is None:
-                operation.host.renames = False
+                operation.host.offers[Feature.TEMPORARY_NAMES] = False
                 return False
-            if not (
-                error.kind is Kind.CHANGED
-                and self.mark
-                and are_alike(await look(operation, operation.url), self.mark)
-            ):
+            if not (error.kind is Kind.CHANGED and self.mark and are_alike(await look(operation), self.mark)):
                 raise
         if self.journal:
             with contextlib.suppress(OSError):
@@ -43,9 +37,9 @@ class Temporary(NamedTuple):
         return True
 
 
-async def look(operation: Operation, url: Url) -> Stat | None:
+async def look(operation: Operation, digests: bool = False) -> Stat | None:
     try:
-        return await operation.call(Transport.stat, url, False)
+        return await operation.call(Transport.stat, operation.url, digests)
     except TransferError as error:
         if error.passing:
             raise

@@ -1,0 +1,35 @@
+"""What the requests of one batch share: settings, hosts, the work queue, the progress and a clock tick."""
+
+import asyncio
+import resource
+import time
+from typing import NoReturn
+
+from sluice.batch.work_queue import WorkQueue
+from sluice.config.schema import Settings
+from sluice.events import Listener
+from sluice.file_transfer.progress import ProgressTracker
+from sluice.hosts.pool import HostPool
+from sluice.model import Options
+from sluice.workers.worker import TICK
+
+
+class Coordinator:
+    def __init__(self, settings: Settings, options: Options, listener: Listener | None) -> None:
+        self.settings = settings
+        self.options = options
+        self.progress = ProgressTracker(listener)
+        # A file may hold two descriptors, and so may a stream that is redirected.
+        descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 2048)
+        per_file = 3 if settings.node.cache_size else 2  # the third is its entry in the cache
+        self.queue = WorkQueue(max(descriptors * 9 // 16 // per_file, 1), options.keep_going)
+        self.hosts = HostPool(settings, options, max(descriptors * 5 // 32, 2), self.progress.retrying)
+
+    async def tick_forever(self) -> NoReturn:
+        last = time.monotonic()
+        while True:
+            await asyncio.sleep(TICK)
+            now = time.monotonic()
+            self.progress.tick(now)
+            self.hosts.tick(now, now - last, self.progress.seconds_left)
+            last = now

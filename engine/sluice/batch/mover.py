@@ -1,0 +1,122 @@
+"""Moves one file of a request, in either direction."""
+
+import functools
+from collections import defaultdict
+from typing import NamedTuple
+
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.transfer import File, Transfer
+from sluice.batch.uploaded_tree import UploadedTree
+from sluice.cache.access import CacheAccess
+from sluice.errors import Kind, TransferError, stopped_by
+from sluice.file_transfer.commit import Uncommitted
+from sluice.file_transfer.destination import Destination
+from sluice.file_transfer.download import FileDownload
+from sluice.file_transfer.leftovers import Leftovers
+from sluice.file_transfer.local_disk import LocalDisk
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.upload import FileUpload
+from sluice.file_transfer.verification import Verified
+from sluice.metadata import Stat
+from sluice.model import Upload
+from sluice.transports.contract import Transport, UploadSession
+from sluice.urls import LOCAL, Url
+
+LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
+
+
+class Staged(NamedTuple):
+    """A file that has arrived, and waits for the rest of its tree."""
+
+    moved: Verified
+    upload: Uncommitted
+
+
+class Mover:
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._options = options = coordinator.options
+        self._queue = coordinator.queue
+        self._sources: dict[Url, Url] = {}  # by destination
+        self.leftovers = Leftovers()
+        self.disk = LocalDisk()
+        disk = coordinator.hosts.workers.new_disk()
+        self.cache = CacheAccess(coordinator.settings.node, options, disk, coordinator.progress)
+        self.staged: defaultdict[UploadedTree | None, dict[File, Staged]] = defaultdict(dict)
+
+    def claim(self, transfer: Transfer, source: Url, destination: Url) -> None:
+        """Raises TransferError if the file is not to be moved."""
+        if cause := transfer.spoiled_by:
+            raise stopped_by(cause, LEFT_AS_IT_WAS)
+        rival = self._sources.setdefault(destination, source)
+        if rival is not source and rival != source:
+            message = f"{rival} and {source} would both become {destination}; rename one"
+            raise TransferError(Kind.INVALID, message)
+
+    async def move(self, file: File) -> Stat:
+        """If the source turns out to be a directory, nothing is moved, and the file is not done."""
+        self.claim(file.transfer, file.source, file.destination)
+        return await self.send(file, file.transfer.stages)
+
+    async def move_listed(self, file: File) -> None:
+        """For a source that is known to be a file."""
+        if (await self.move(file)).kind == "directory":
+            raise TransferError(Kind.CHANGED, "it was listed as a file, but is now a directory", passing=True)
+
+    async def send(self, file: File, stage: bool) -> Stat:
+        source, destination, staged = file.source, file.destination, None
+        operation = file.transfer.operation(source if destination.origin is LOCAL else destination)
+        if self._options.dry_run:
+            moved = Verified(await operation.branch(source).call(Transport.stat, source, False), ())
+        elif destination.origin is not LOCAL:
+            upload = FileUpload(operation, file.path, file.counter, self.leftovers, self._options.durable)
+            moved, staged = await upload.run(stage), upload.staged
+        elif stage:
+            temporary = self.leftovers.temporary_for(operation, destination.parent, destination.name)
+            moved = await self._copy_here(file, operation, temporary)
+            staged = Uncommitted(UploadSession(destination, moved.stat, temporary))
+        else:
+            moved = await self._copy_here(file, operation, destination)
+        operation.progressed()
+        if moved.stat.kind == "directory":
+            self._sources.pop(destination, None)
+        elif staged:
+            self.stage(file, Staged(moved, staged))
+        else:
+            self.delivered(file, moved)
+        return moved.stat
+
+    def stage(self, file: File, staged: Staged) -> None:
+        file.stage(staged.moved)
+        self.staged[file.transfer.tree][file] = staged
+
+    def delivered(self, file: File, moved: Verified) -> None:
+        """It has its final name, by whichever route."""
+        transfer = file.transfer
+        if isinstance(transfer.request, Upload) and transfer.request.keep:
+            keep = functools.partial(self.cache.keep, transfer.operation(file.remote), file.path, moved.stat)
+            self._queue.add(transfer, file.remote, keep, urgent=True)
+        file.delivered(moved)
+
+    async def _copy_here(self, file: File, operation: Operation, name: Url) -> Verified:
+        transfer, durable = file.transfer, self._options.durable
+        flush = durable or transfer.upload  # once a job's output is sent, the sandbox is gone
+        is_awaited_output = transfer.upload and self._options.patient
+
+        async def copy() -> Verified:
+            target = Destination(
+                file.destination.file_path, name.file_path, file.counter, self.disk, flush, durable
+            )
+            try:
+                return await self.cache.run(
+                    FileDownload(operation, target, transfer.pinned, file.listed_size)
+                )
+            except TransferError as error:
+                error.passing |= is_awaited_output and error.kind is Kind.NO_SPACE
+                raise
+
+        if not is_awaited_output:
+            return await copy()
+        # To a job's output, a mounted file system is the server, and a full one is waited for.
+        return await operation.branch(file.destination, lambda error: error.kind is not Kind.NO_SPACE).retry(
+            copy
+        )

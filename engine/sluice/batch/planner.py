@@ -1,0 +1,85 @@
+"""Turns requests into files and trees. A scheme whose files are better moved together names a subclass."""
+
+import functools
+import importlib
+import os
+from collections.abc import Awaitable
+
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.mover import Mover
+from sluice.batch.transfer import File, Transfer
+from sluice.batch.trees import Trees
+from sluice.errors import Kind, TransferError, local_errors
+from sluice.file_transfer.operation import Operation
+from sluice.metadata import Stat, local_stat
+from sluice.transports.contract import Transport
+from sluice.urls import LOCAL
+
+
+class Planner:
+    """Each file moves by itself."""
+
+    def __init__(self, coordinator: Coordinator, mover: Mover) -> None:
+        self.coordinator = coordinator
+        self.mover = mover
+        self._trees = Trees(coordinator, mover)
+
+    def add(self, transfer: Transfer) -> None:
+        """All of a batch's requests are added before any of its work runs."""
+        self.queue(File(transfer, transfer.source, transfer.destination, None, self.coordinator.progress))
+
+    def queue(self, file: File) -> None:
+        self.coordinator.queue.add(file.transfer, file.remote, functools.partial(self._begin, file))
+
+    async def finish(self) -> None:
+        """After the batch's files have been published."""
+        await self._trees.finish()
+
+    @staticmethod
+    async def examine(operation: Operation) -> tuple[Stat | None, bool]:
+        """What is at the operation's URL, and whether deltas can be sent."""
+        return await unless_missing(operation.call(Transport.stat, operation.url, True)), False
+
+    async def _begin(self, file: File) -> None:
+        """Most requests are files, so a download just starts, and may learn that it is a directory."""
+        transfer, source, destination = file.transfer, file.source, file.destination
+        if tree := transfer.tree:
+            await tree.survey(transfer.operation(tree.root), self.mover.leftovers)
+        stat = None
+        if source.origin is LOCAL:
+            with local_errors(source.file_path):
+                stat = local_stat(os.stat(source.file_path))
+        elif destination.path.endswith("/") or os.path.isdir(destination.file_path):
+            if not source.origin.traits.lists_directories:
+                message = f"{destination.file_path} is a directory, and only dav:// and davs:// can list one"
+                raise TransferError(Kind.INVALID, message)
+            stat = await transfer.operation(source).call(Transport.stat, source, False)
+        if not (stat and stat.kind == "directory"):
+            check_is_a_file(file, None)
+            if (await self.mover.move(file)).kind != "directory":
+                return
+            stat = await transfer.operation(source).call(Transport.stat, source, False)
+        await self._trees.start(file, stat)
+
+
+def planner_named(name: str) -> type[Planner]:
+    module, _, kind = name.partition(":")
+    return getattr(importlib.import_module(module), kind) if name else Planner
+
+
+def check_is_a_file(file: File, stat: Stat | None) -> None:
+    if stat and stat.kind != "file":
+        raise TransferError(Kind.INVALID, "it is not a regular file")
+    if file.destination.path.endswith("/"):
+        raise TransferError(
+            Kind.INVALID, f"{file.source} is a file, but {file.destination} names a directory"
+        )
+
+
+async def unless_missing(looking: Awaitable[Stat]) -> Stat | None:
+    try:
+        return await looking
+    except TransferError as error:
+        if error.kind is not Kind.NOT_FOUND:
+            raise
+        return None

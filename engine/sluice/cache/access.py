@@ -1,0 +1,67 @@
+"""A batch's way to the node cache. The rest of it is imported only where the site has turned it on."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from sluice.config.schema import Node
+from sluice.errors import TransferError
+from sluice.file_transfer.download import FileDownload
+from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.progress import ProgressTracker
+from sluice.file_transfer.verification import Verified
+from sluice.metadata import Stat
+from sluice.model import Options, Result
+from sluice.storage.disk import Disk
+from sluice.urls import LOCAL, Url
+
+if TYPE_CHECKING:
+    from sluice.cache.node_cache import NodeCache
+
+
+class CacheAccess:
+    def __init__(self, node: Node, options: Options, disk: Disk, progress: ProgressTracker) -> None:
+        self._cap = 0 if options.shared_account or options.dry_run else node.cache_size
+        self._directory = node.directory
+        self._disk = disk
+        self._progress = progress
+        self._cache: NodeCache | None = None
+        self._trouble: str | None = None
+
+    def run(self, download: FileDownload) -> Awaitable[Verified]:
+        """Through the cache, if the file may be one for it."""
+        cache, size = self._cache_for(download.operation.url, download.operation.result), download.listed_size
+        if not cache or not (size is None or cache.takes(size)):
+            return download.run()
+        from sluice.cache.download import CachedDownload
+
+        return CachedDownload(cache, download).run()
+
+    def takes(self, url: Url, result: Result, size: int) -> bool:
+        cache = self._cache_for(url, result)
+        return bool(cache and cache.takes(size))
+
+    async def keep(self, operation: Operation, path: str, sent: Stat) -> None:
+        """Cache the file at `path`, which has been uploaded to the operation's URL."""
+        if cache := self._cache_for(operation.url, operation.result):
+            from sluice.cache.keep import keep_upload
+
+            await keep_upload(cache, operation, path, sent)
+
+    def _cache_for(self, url: Url, result: Result) -> "NodeCache | None":
+        """A cache that is on but cannot be used leaves a note in the result."""
+        if not (self._directory and self._cap) or url.origin is LOCAL:
+            return None
+        if not (self._cache or self._trouble):
+            from sluice.cache.node_cache import NodeCache
+
+            try:
+                self._cache = NodeCache(self._directory, self._cap, self._disk, self._progress)
+            except TransferError as error:
+                self._trouble = f"the node cache was not used: {error}"
+        if self._trouble:
+            result.note(self._trouble)
+        return self._cache
+
+    def close(self) -> None:
+        if self._cache:
+            self._cache.close()

@@ -1,0 +1,156 @@
+"""Gathers the files that go one way between this machine and one server, and picks the route of each."""
+
+import asyncio
+import functools
+
+from sluice.batch.coordinator import Coordinator
+from sluice.batch.mover import Mover
+from sluice.batch.work_queue import Work
+from sluice.delta.group_transfer import GroupTransfer
+from sluice.delta.groups import Group, PlannedFile, Roots, Strategy, place, worth_a_run
+from sluice.delta.server import Server, may_be_a_link
+from sluice.errors import TransferError
+from sluice.file_transfer.verification import Verified
+from sluice.hosts.backoff import GaveUp
+
+_LINGER_SECONDS = 1.0  # how long a group waits for more, while a tree is listed
+_RUNS_A_GROUP = 2
+
+
+class Router:
+    """Where there is SFTP, it takes whatever rsync would be slower for, or has failed to deliver."""
+
+    def __init__(self, coordinator: Coordinator, mover: Mover, server: Server) -> None:
+        self.coordinator = coordinator
+        self.queue = coordinator.queue
+        self.mover = mover
+        self.server = server
+        self._tuner = coordinator.hosts.get(server.origin).tuner
+        self._groups: dict[tuple[Roots, Strategy], Group] = {}
+        # Under a limit, runs of one size would all end together and leave the link idle.
+        self._to_stagger = set(Strategy) if coordinator.hosts.limiter.rate_to(server.origin.host) else set()
+        self._listing = self._looking = 0  # work that may yet add to the groups
+
+    async def start(self, requests: list[PlannedFile]) -> None:
+        raise NotImplementedError
+
+    def add(self, file: PlannedFile, depth: int, is_new: bool) -> None:
+        """A file `depth` directories down in a tree. `is_new`: its destination's directory is new."""
+        raise NotImplementedError
+
+    async def look(self, roots: Roots, files: list[PlannedFile]) -> None:
+        """Ask the server about a group of `Strategy.LOOK`, and route each of its files."""
+        raise NotImplementedError
+
+    def group_transfer(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> GroupTransfer:
+        raise NotImplementedError
+
+    async def finish(self) -> None:
+        """After every file of the batch."""
+
+    def route(self, file: PlannedFile, roots: Roots, strategy: Strategy) -> None:
+        if (
+            strategy is Strategy.FRESH
+            and self.server.sftp
+            and (file.is_large or self._is_for_the_cache(file))
+        ):
+            self._by_sftp(file)
+            return
+        if not (group := self._groups.get((roots, strategy))):
+            loop = asyncio.get_running_loop()
+            timer = loop.call_later(_LINGER_SECONDS, self._dispatch, roots, strategy, _RUNS_A_GROUP)
+            group = self._groups[roots, strategy] = Group(strategy, timer, strategy in self._to_stagger)
+            self._to_stagger.discard(strategy)
+        if group.add(file):
+            self._dispatch(roots, strategy, _RUNS_A_GROUP)
+
+    def _is_for_the_cache(self, file: PlannedFile) -> bool:
+        return self.mover.cache.takes(file.source, file.transfer.result, file.size)
+
+    def suits_sftp(self, files: int) -> bool:
+        """For so many files that the other side lacks."""
+        return self.server.sftp and not worth_a_run(files, self._tuner.round_trip)
+
+    def listing(self, work: Work) -> Work:
+        """Wrap work that finds files. Groups wait for all such work."""
+        self._listing += 1
+
+        async def counted() -> None:
+            try:
+                await work()
+            finally:
+                self._listing -= 1
+                self._dispatch_those_due()
+
+        return counted
+
+    def _dispatch_those_due(self) -> None:
+        if not self._listing:
+            for key in [key for key in self._groups if key[1] is Strategy.LOOK]:
+                self._dispatch(*key)
+            for key in [] if self._looking else [*self._groups]:
+                self._dispatch(*key)
+
+    def _dispatch(self, roots: Roots, strategy: Strategy, runs: int | None = None) -> None:
+        """By default, among as many runs as may go side by side."""
+        group = self._groups.pop((roots, strategy))
+        group.timer.cancel()
+        if strategy is Strategy.LOOK:
+            self._looking += 1
+            self.queue.add_shared(group.files, functools.partial(self._look, roots, group.files), True)
+        elif strategy is Strategy.FRESH and self.suits_sftp(len(group.files)):
+            for file in group.files:
+                self._by_sftp(file)
+        else:
+            runs = runs or min(self._tuner.bulk, self.server.most_runs)
+            for share in group.shares(runs, self._tuner.round_trip):
+                self.by_rsync(roots, strategy, share)
+
+    async def _look(self, roots: Roots, files: list[PlannedFile]) -> None:
+        try:
+            await self.look(roots, files)
+        finally:
+            self._looking -= 1
+            self._dispatch_those_due()
+
+    def by_rsync(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> None:
+        self.queue.add_shared(files, functools.partial(self._send, roots, strategy, files), urgent=True)
+
+    async def _send(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> None:
+        if not (files := [file for file in files if self._claim(file)]):
+            return
+        sending = self.group_transfer(roots, strategy, files)
+        try:
+            await sending.deliver()
+        except TransferError as error:
+            if may_be_a_link(error) and any("/" in file.name for file in sending.files):
+                self._send_by_directory(sending)
+            elif self.server.sftp and not isinstance(error, GaveUp):
+                for file in sending.files:
+                    file.transfer.result.note(f"some files went whole by SFTP, as {error}")
+                    self._by_sftp(file)
+            else:
+                raise
+
+    def _send_by_directory(self, sending: GroupTransfer) -> None:
+        shares: dict[Roots, list[PlannedFile]] = {}
+        for file in sending.files:
+            basis = sending.roots.basis.child(file.name).parent.path if sending.roots.basis else None
+            shares.setdefault(place(file, 0, basis)._replace(staged=sending.roots.staged), []).append(file)
+        for roots, share in shares.items():
+            self.by_rsync(roots, sending.strategy, share)
+
+    def _claim(self, file: PlannedFile) -> bool:
+        """Whether the file is still to be moved."""
+        try:
+            self.mover.claim(file.transfer, file.source, file.destination)
+            if self.coordinator.options.dry_run:
+                self.mover.delivered(file, Verified(file.stat, ()))
+        except TransferError as error:
+            self.queue.fail_file(file, error)
+        return not file.done
+
+    def _by_sftp(self, file: PlannedFile) -> None:
+        self.queue.add(
+            file.transfer, file.remote, functools.partial(self.mover.move_listed, file), file.is_large
+        )

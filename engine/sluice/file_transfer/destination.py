@@ -1,0 +1,88 @@
+"""Where a download is written: a partial file and its journal, until the file has its final name."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+from sluice.errors import local_error
+from sluice.file_transfer.checkpoints import Checkpoints, may_go_on_later
+from sluice.file_transfer.local_disk import LocalDisk
+from sluice.file_transfer.progress import FileCounter
+from sluice.file_transfer.spans import Spans
+from sluice.metadata import Stat
+from sluice.storage.journal import Journal, JournalEntry
+from sluice.storage.partial import Partial
+from sluice.tasks import in_thread
+
+
+@dataclass
+class Destination:
+    path: str
+    publish_as: str  # `path`, or a temporary name under which the file waits for the rest of its tree
+    counter: FileCounter
+    disk: LocalDisk
+    flush: bool
+    resumable: bool
+    _journal: Journal | None = None
+
+    @contextlib.asynccontextmanager
+    async def opened(self, private: bool) -> AsyncIterator[None]:
+        try:
+            self.partial = Partial(self.path, private)
+            keep = True  # until it is known to be nobody else's
+            try:
+                await self.partial.avoid_live_writers()
+                keep = False
+                if self.partial.inherited:
+                    self._journal = Journal.open(self.partial.journal_path)
+                yield
+            except BaseException as ending:
+                keep |= may_go_on_later(ending) and bool(self._journal and self._journal.load())
+                raise
+            finally:
+                if self._journal:
+                    self._journal.close(keep)
+                self.partial.close(keep)
+        except OSError as error:
+            raise local_error(error, self.path) from None
+
+    def empty(self) -> None:
+        if self._journal:
+            self._journal.clear()
+        self.partial.start_again()
+
+    def journal_entry(self) -> JournalEntry | None:
+        """What an earlier run has left in the partial file."""
+        entry = self._journal.load() if self._journal and self.resumable else None
+        return entry if entry and entry.partial == str(self.partial.file.inode) else None
+
+    @contextlib.contextmanager
+    def receiving(self, spans: Spans) -> Iterator[None]:
+        """For a file that is large enough to show, and to fill a disk."""
+        with self.disk.reserved(self.partial, spans), self.counter.showing(spans, self.path):
+            self._drop_orphaned_journal()
+            self.partial.extend(spans.size)
+            yield
+
+    def _drop_orphaned_journal(self) -> None:
+        """It could pass for that of our new partial file, since inode numbers are used again."""
+        path = self.partial.journal_path
+        if not self._journal and path and os.path.exists(path) and (orphan := Journal.open(path)):
+            orphan.clear()
+            orphan.close(keep=False)
+
+    def checkpoints(self, source: str, spans: Spans, worth_a_journal: bool) -> Checkpoints | None:
+        if self.resumable and worth_a_journal:
+            self._journal = self._journal or Journal.open(self.partial.journal_path)
+        if not (self.resumable and self._journal):
+            return None
+        inode = str(self.partial.file.inode)
+        return Checkpoints(self._journal, source, inode, spans, lambda: in_thread(self.partial.flush))
+
+    async def publish(self, stat: Stat) -> None:
+        if self.flush:
+            await in_thread(self.partial.publish, stat, True, self.publish_as)
+            self.disk.named(self.path)
+        else:
+            self.partial.publish(stat, False, self.publish_as)

@@ -1,0 +1,134 @@
+"""A batch's hosts, and what they share: workers, limits, and a budget of connections."""
+
+import asyncio
+import functools
+import time
+from collections import Counter
+
+from sluice.config.schema import Settings
+from sluice.hosts.host import Host, OnRetry
+from sluice.hosts.limits import Limiter
+from sluice.hosts.streams import Stream
+from sluice.model import Options
+from sluice.network.connector import Route
+from sluice.network.interfaces import Interface
+from sluice.urls import Origin
+from sluice.workers.pool import WorkerPool
+
+_MOST_STREAMS_PER_HOST = 128
+_LEAST_WORKER_SILENCE = 10.0  # it must have time to start on a busy machine
+
+
+class HostPool:
+    def __init__(self, settings: Settings, options: Options, most_streams: int, on_retry: OnRetry) -> None:
+        self.on_retry = on_retry
+        self.limiter = Limiter(settings)
+        silence = max(settings.retry.stall_timeout, _LEAST_WORKER_SILENCE)
+        self.workers = WorkerPool(settings.limits.workers, options, self.limiter.buckets, silence)
+        self._settings = settings
+        self._options = options
+        self._most_streams = most_streams
+        self._hosts: dict[Origin, Host] = {}
+
+    def get(self, origin: Origin) -> Host:
+        if host := self._hosts.get(origin):
+            return host
+        settings = self._settings.for_host(origin.host)
+        if origin.referrer:
+            settings = self._settings.after_redirect(origin.referrer.host, origin.host)
+        most, memory = min(self._most_streams, _MOST_STREAMS_PER_HOST), self.workers.stream_memory
+        rate = min(filter(None, map(self.limiter.rate_to, _limited_as(origin))), default=None)
+        host = self._hosts[origin] = Host(
+            origin, settings, most, memory, rate, self._open_stream, self.on_retry
+        )
+        self._add_workers(0.0)
+        return host
+
+    def _open_stream(self, host: Host, interface: Interface | None) -> Stream | None:
+        if not self._may_open_stream(host):
+            return None
+        workers = self.workers.usable if host.origin.host else [self.workers.local]
+        counts = Counter(stream.worker for stream in host.streams.all if not stream.retiring)
+        worker = min((worker for worker in workers if not worker.dead), key=counts.__getitem__)
+        buckets = (
+            it for name in _limited_as(host.origin) for it in self.limiter.buckets_for(name, interface)
+        )
+        route = Route(host.origin, host.settings, self._options, interface, tuple(dict.fromkeys(buckets)))
+        stream = Stream(worker, interface)
+        worker.open(stream.number, route, functools.partial(host.connected, stream))
+        return stream
+
+    def _may_open_stream(self, asker: Host) -> bool:
+        """Another host's idle stream is closed for it if need be."""
+        peers = self._peers(asker)
+        if _open_to(peers) >= self._allowed(peers):
+            return _close_an_idle_stream(peers, asker)
+        hosts = [*self._hosts.values()]
+        memory = sum(len(host.streams.all) * host.traits.stream_memory for host in hosts)
+        is_full = _open_to(hosts) >= self._most_streams or memory >= self.workers.stream_memory
+        return not (asker.origin.host and is_full) or _close_an_idle_stream(hosts, asker)
+
+    def _peers(self, host: Host) -> list[Host]:
+        """A server may be reached under several schemes, users or tokens. Its limits cover them all."""
+        return [other for other in self._hosts.values() if other.origin.host == host.origin.host]
+
+    def _allowed(self, peers: list[Host], asking: bool = True) -> int:
+        name, limits = peers[0].origin.host, peers[0].settings.limits
+        if not limits.node_streams_per_host:
+            return limits.streams_per_host or self._most_streams
+        wanted = max(sum(peer.wanted_streams for peer in peers), _open_to(peers) + 1 if asking else 0)
+        wanted = min(wanted, limits.streams_per_host or wanted)
+        return self.limiter.streams_allowed(name, limits.node_streams_per_host, _open_to(peers), wanted)
+
+    def tick(self, now: float, elapsed: float, seconds_left: float) -> None:
+        self.workers.tick(now, elapsed)
+        self.limiter.tick(now)
+        self._add_workers(seconds_left)
+        for host in [host for host in self._hosts.values() if host.needs_ticks]:
+            peers = self._peers(host)
+            others = _open_to(peers) - len(host.streams.all)
+            self._spread_over_workers(host)
+            host.tick(
+                max(self._allowed(peers, asking=False) - others, 0), seconds_left, self.workers.saturated
+            )
+
+    def _add_workers(self, seconds_left: float) -> None:
+        # The kernel copies local files in threads, so they need no processes.
+        if hosts := [host for host in self._hosts.values() if host.origin.host]:
+            # During handshakes the CPU is busy and the rate is low, and neither will last.
+            warm = time.monotonic() >= min(host.warm_at for host in hosts)
+            # A stream gets to a new process only by connecting again.
+            left = seconds_left - min(host.tuner.connection_cost for host in hosts)
+            self.workers.grow({host.origin.scheme for host in hosts}, left if warm else 0.0)
+
+    def _spread_over_workers(self, host: Host) -> None:
+        """A stream cannot move to a new worker, but it can retire and be replaced there."""
+        workers, streams = self.workers.usable, [*host.streams.all]
+        if len(workers) > 1 and host.origin.host and not any(stream.retiring for stream in streams):
+            fair = -(-len(streams) // len(workers))
+            for worker in workers:
+                for stream in [stream for stream in streams if stream.worker is worker][fair:]:
+                    host.streams.retire(stream)
+
+    async def close(self) -> None:
+        await self.workers.stop()
+        await asyncio.gather(*(task for host in self._hosts.values() for task in host.connecting))
+        self.limiter.close()
+
+
+def _limited_as(origin: Origin) -> list[str]:
+    """A redirect does not lift the bandwidth limits of the host that was asked."""
+    return [origin.host, origin.referrer.host] if origin.referrer else [origin.host]
+
+
+def _open_to(hosts: list[Host]) -> int:
+    return sum(len(host.streams.all) for host in hosts)
+
+
+def _close_an_idle_stream(hosts: list[Host], asker: Host) -> bool:
+    for host in hosts:
+        for stream in host.streams.all if host is not asker else ():
+            if stream.idle:
+                host.streams.close(stream)
+                return True
+    return False
