@@ -22,6 +22,7 @@ from tests.faults.harness import (
 from tests.support.files import write_aged
 from tests.support.nginx import NO_LENGTHS
 from tests.support.outcomes import failure, succeeded
+from tests.support.scripted_http import Reply
 
 ALGORITHMS = ["adler32", "crc32c", "md5", "sha256", "sha512"]
 
@@ -183,3 +184,17 @@ async def test_an_empty_checksum_is_refused_and_not_taken_for_none(http, here):
     place = http.place()
     place.write("f", 10)
     failure([await download(http, place, here, checksum="")], Kind.INVALID)
+
+
+async def test_a_failed_look_after_a_put_does_not_send_the_file_again(http, here):
+    fails = first(2)
+
+    async def script(exchange):
+        if exchange.method == "HEAD" and fails():
+            exchange.reply = Reply(500)
+
+    http.script, place = script, http.place()
+    content = write_aged(here / "f", SIZE)
+    (result,) = succeeded([await upload(http, place, here)])
+    assert (len(http.requests("PUT")), len(http.requests("HEAD")), result.moved) == (1, 3, SIZE)
+    assert "size" in result.verified and holds(place.path, {"f": content})

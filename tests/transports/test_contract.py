@@ -1,0 +1,236 @@
+"""Each transport by itself, against transports/contract.py: no coordinator, no retry, no worker."""
+
+import contextlib
+import os
+import pickle
+
+import pytest
+
+from sluice import Kind, Options, TransferError
+from sluice.metadata import local_stat
+from sluice.network.connector import Connector, Names, Route
+from sluice.schemes import SCHEMES
+from sluice.storage.disk import Disk
+from sluice.storage.partial import unique_name
+from sluice.storage.pieces import OpenFile, Reader, Writer
+from sluice.transports.contract import UploadSession
+from sluice.transports.loading import load_transport
+from sluice.urls import parse_url
+from tests.support.files import KIB, MIB, write_aged
+
+SIZE = 600 * KIB + 3
+
+
+def where(trait):
+    return pytest.mark.sites(lambda server, scheme: getattr(SCHEMES[scheme], trait))
+
+
+# Local files are written by downloads, and only committed by their transport.
+uploads = pytest.mark.sites(lambda server, scheme: scheme != "file")
+renames = pytest.mark.sites(lambda server, scheme: SCHEMES[scheme].temporary_names is not False)
+
+
+class Bench:
+    """One stream to a site, and local files for its pieces."""
+
+    def __init__(self, site, directory, stack):
+        self.site, self.directory, self._stack = site, directory, stack
+        self.connections = []
+        origin = self.url("f").origin
+        route = Route(origin, site.settings().for_host(origin.host), Options())
+        connector = Connector(route, Names(), None, lambda *times: self.connections.append(times))
+        self.connector = connector
+        self.transport = load_transport(origin.scheme, dedicated_process=False)(connector)
+
+    def url(self, name):
+        return parse_url(self.site.place.url(name))
+
+    def _open(self, name):
+        path = str(self.directory / name)
+        fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o640)
+        self._stack.callback(os.close, fd)
+        return OpenFile(path, path, os.getpid(), fd, os.fstat(fd).st_ino)
+
+    def writer(self, start, end, expected=None):
+        writer = Writer(self._open("down"), start, end, expected)
+        writer.open(Disk(1 << 40, MIB))
+        return writer
+
+    def reader(self, start, end):
+        file = self._open("up")
+        reader = Reader(file, start, end, local_stat(os.fstat(file.fd)))
+        reader.open(Disk(1 << 40, MIB))
+        return reader
+
+    def session(self, temporary):
+        url = parse_url(self.site.put_url("f"))
+        stat = local_stat(os.stat(self.directory / "up"))
+        return UploadSession(url, stat, url.parent.child(unique_name("f")) if temporary else None)
+
+    async def stored_under_a_temporary_name(self, content):
+        write_aged(self.directory / "up", content)
+        session = self.session(temporary=True)
+        if self.site.scheme == "file":
+            self.site.place.write(session.temporary.name, content)
+        else:
+            await self.transport.put_part(self.reader(0, len(content)), session)
+        return session
+
+
+@pytest.fixture
+async def bench(site, workdir):
+    with contextlib.ExitStack() as stack:
+        made = Bench(site, workdir, stack)
+        yield made
+        await made.transport.close()
+
+
+async def refusal(call):
+    with pytest.raises(TransferError) as caught:
+        await call
+    return caught.value
+
+
+async def test_stat_tells_the_kind_and_size_and_announces_one_connection(bench):
+    bench.site.place.write("f", SIZE)
+    first, second = [await bench.transport.stat(bench.url("f")) for _ in range(2)]
+    assert (first.kind, first.size, first.ranges, first.source) == ("file", SIZE, True, None)
+    assert first.same_as(second)
+    assert len(bench.connections) == 1
+
+
+async def test_a_url_that_is_not_redirected_is_its_own_source(bench):
+    bench.site.place.write("f", 10)
+    url = bench.url("f")
+    assert await bench.transport.resolve(url) == [url]
+
+
+async def test_a_missing_file_is_a_permanent_failure(bench):
+    writer = bench.writer(0, MIB)
+    for call in (bench.transport.stat(bench.url("f")), bench.transport.get(writer, bench.url("f"), True)):
+        error = await refusal(call)
+        assert (error.kind, error.passing) == (Kind.NOT_FOUND, False)
+    assert writer.position == 0
+
+
+@pytest.mark.parametrize("ranged", [True, False])
+async def test_a_first_piece_learns_the_file_and_ends_with_it(bench, ranged):
+    content = bench.site.place.write("f", SIZE)
+    writer, seen = bench.writer(0, 4 * MIB), []
+    writer.on_stat = lambda stat: seen.append((stat.size, writer.position))
+    await bench.transport.get(writer, bench.url("f"), ranged)
+    assert seen == [(SIZE, 0)]
+    assert (bench.directory / "down").read_bytes() == content
+
+
+async def test_a_later_piece_writes_its_span_and_nothing_else(bench):
+    content, url = bench.site.place.write("f", SIZE), bench.url("f")
+    start, end = 1001, 400 * KIB + 1
+    writer = bench.writer(start, end, await bench.transport.stat(url))
+    before = bench.connector.activity
+    while writer.remaining:
+        await bench.transport.get(writer, url, True)
+    assert (bench.directory / "down").read_bytes() == bytes(start) + content[start:end]
+    assert bench.connector.activity > before
+
+
+async def test_no_byte_of_another_version_is_written(bench):
+    bench.site.place.write("f", SIZE)
+    url = bench.url("f")
+    writer = bench.writer(1000, 2000, (await bench.transport.stat(url))._replace(size=SIZE + 1))
+    assert (await refusal(bench.transport.get(writer, url, True))).kind is Kind.CHANGED
+    assert (bench.directory / "down").read_bytes() == b""
+
+
+@where("lists_directories")
+async def test_a_listing_has_every_entry_and_no_other(bench):
+    bench.site.place.write_tree({"d/a b": 5, "d/sub/deeper": 1, "other": 1})
+    listing = dict(await bench.transport.list(bench.url("d"), False))
+    assert {name: stat.kind for name, stat in listing.items()} == {"a b": "file", "sub": "directory"}
+    assert listing["a b"].size == 5
+    assert (await bench.transport.stat(bench.url("d"))).kind == "directory"
+
+
+@where("lists_directories")
+async def test_a_directory_is_made_with_its_parents_and_may_be_there(bench):
+    assert await bench.transport.make_directory(bench.url("a/b")) is True
+    await bench.transport.make_directory(bench.url("a/b"))
+    assert (bench.site.place.path / "a/b").is_dir()
+
+
+@where("has_links")
+async def test_a_link_is_listed_as_one(bench):
+    if bench.site.name == "rclone_sftp":  # its server has none
+        assert (await refusal(bench.transport.make_link(bench.url("link"), "f"))).kind is Kind.UNSUPPORTED
+        return
+    await bench.transport.make_link(bench.url("link"), "../some where")
+    ((name, stat),) = await bench.transport.list(bench.url(""))
+    assert (name, stat.kind, stat.target) == ("link", "link", "../some where")
+
+
+@uploads
+async def test_one_part_with_no_temporary_name_needs_no_commit(bench):
+    content = write_aged(bench.directory / "up", SIZE)
+    session, reader = bench.session(temporary=False), bench.reader(0, SIZE)
+    receipt = await bench.transport.put_part(reader, session)
+    stored = receipt.stored or await bench.transport.confirm(session)
+    assert (reader.position, receipt.doubt) == (SIZE, None)
+    assert stored.size == SIZE if bench.site.name != "seaweed" else stored is None  # signed for a PUT alone
+    assert bench.site.place.read_tree() == {"f": content}
+
+
+@renames
+async def test_the_old_file_stays_until_the_commit(bench):
+    bench.site.place.write("f", b"old")
+    session = await bench.stored_under_a_temporary_name(b"the new one")
+    assert bench.site.place.read_tree() == {"f": b"old", session.temporary.name: b"the new one"}
+    await bench.transport.commit(session)
+    assert bench.site.place.read_tree() == {"f": b"the new one"}
+
+
+@renames
+async def test_an_abort_leaves_only_the_old_file(bench):
+    bench.site.place.write("f", b"old")
+    await bench.transport.abort(await bench.stored_under_a_temporary_name(b"the new one"))
+    assert bench.site.place.read_tree() == {"f": b"old"}
+
+
+@renames
+async def test_a_commit_never_replaces_a_directory(bench):
+    bench.site.place.write("f/inside", b"old")
+    session = await bench.stored_under_a_temporary_name(b"new")
+    assert not (await refusal(bench.transport.commit(session))).passing
+    assert bench.site.place.read_tree("f") == {"inside": b"old"}
+
+
+@pytest.mark.sites(lambda server, scheme: server == "openssh")
+async def test_parts_may_come_in_any_order_and_twice_and_on_another_stream(bench):
+    content = write_aged(bench.directory / "up", SIZE)
+    session = pickle.loads(pickle.dumps(await bench.transport.begin(bench.session(temporary=True))))
+    with contextlib.ExitStack() as stack:
+        other = Bench(bench.site, bench.directory, stack)
+        for stream, start, end in ((other, 1000, SIZE), (bench, 0, 1000), (bench, 1000, SIZE)):
+            await stream.transport.put_part(stream.reader(start, end), session)
+        await other.transport.flush(session)
+        await other.transport.close()
+    for _ in range(2):
+        stored = await bench.transport.confirm(session)
+        assert (stored.size, stored.mode) == (SIZE, session.stat.mode)
+    await bench.transport.commit(session)
+    assert bench.site.place.read_tree() == {"f": content}
+
+
+@pytest.mark.sites(lambda server, scheme: server == "openssh")
+async def test_a_part_never_creates_its_file(bench):
+    write_aged(bench.directory / "up", SIZE)
+    session = await bench.transport.begin(bench.session(temporary=True))
+    await bench.transport.abort(session)
+    assert (await refusal(bench.transport.put_part(bench.reader(1000, 2000), session))).kind is Kind.NOT_FOUND
+    assert bench.site.place.read_tree() == {}
+
+
+@pytest.mark.sites(lambda server, scheme: server != "openssh")
+async def test_a_store_that_takes_no_parts_says_so_at_the_beginning(bench):
+    write_aged(bench.directory / "up", SIZE)
+    session = bench.session(temporary=bool(SCHEMES[bench.site.scheme].temporary_names))
+    assert (await refusal(bench.transport.begin(session))).kind is Kind.UNSUPPORTED
