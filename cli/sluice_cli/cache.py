@@ -55,7 +55,7 @@ def list_files(as_json: bool) -> None:
 def prune(target: str | None) -> None:
     """Remove the least recently used files past node.cache_size, and expired nodelocal:// sets.
 
-    Run as root, it also makes the room that jobs could not find because of other users' files.
+    Run as root, it also makes the space that jobs could not find because of other users' files.
     """
     node = load_settings().node
     cap = node.cache_size or 0

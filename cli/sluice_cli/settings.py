@@ -15,7 +15,7 @@ _FLAGS = (
     click.option("--config", "files", multiple=True, metavar="FILE", help="Read these settings too."),
     click.option("--bandwidth", "--bwlimit", metavar="RATE", help='Stay under "50 MB/s", "1 Gbit/s", ...'),
     click.option(
-        "--interface", "interfaces", multiple=True, metavar="NAME", help="Use this card; repeatable."
+        "--interface", "interfaces", multiple=True, metavar="NAME", help="Use this interface; repeatable."
     ),
     click.option("--streams", metavar="N", help='Connections to each host, or "auto".'),
     click.option("-i", "--identity", metavar="FILE", help="The private key for SSH."),

@@ -5,6 +5,9 @@ import enum
 import errno
 import os
 from collections.abc import Iterator
+from typing import Self
+
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class Kind(enum.Enum):
@@ -53,15 +56,10 @@ class TransferError(Exception):
     def __str__(self) -> str:
         return self.message
 
-    def reworded(self, message: str, server: str | None = None) -> "TransferError":
-        return type(self)(
-            self.kind,
-            message,
-            passing=self.passing,
-            retry_after=self.retry_after,
-            code=self.code,
-            server=self.server or server,
-        )
+    def reworded(self, message: str, server: str | None = None) -> Self:
+        copy = type(self)(self.kind, message)
+        vars(copy).update(vars(self), message=copy.message, server=self.server or server)
+        return copy
 
 
 def stopped_by(cause: TransferError, what: str = "stopped") -> TransferError:
@@ -83,26 +81,21 @@ def local_error(error: OSError, path: str) -> TransferError:
     code = error.errno or 0
     cause = os.strerror(code) if code else str(error)
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        message = f"the local disk has no room for {path} ({cause}); free some space or request more"
+        message = f"the local disk has no space for {path} ({cause}); free some space or request more"
         return TransferError(Kind.NO_SPACE, message, code=code)
     if code == errno.ENOTDIR:
         message = f"a part of {path} should be a directory, but a file is there"
         return TransferError(Kind.INVALID, message, code=code)
-    kinds = {
-        errno.ENOENT: Kind.NOT_FOUND,
-        errno.EACCES: Kind.FORBIDDEN,
-        errno.EPERM: Kind.FORBIDDEN,
-        errno.EROFS: Kind.FORBIDDEN,
-    }
+    kinds = {errno.ENOENT: Kind.NOT_FOUND} | dict.fromkeys(_DENIED, Kind.FORBIDDEN)
     return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
 
 
 @contextlib.contextmanager
-def local_errors(path: str) -> Iterator[None]:
+def local_errors(path: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise local_error(error, path) from None
+        raise local_error(error, path or error.filename or "") from None
 
 
 def as_transfer_error(error: BaseException) -> TransferError:

@@ -47,7 +47,7 @@ class Options:
     memory: int | None = None  # bytes, likewise
     durable: bool = True  # flush downloads, and keep a journal so that a killed transfer can resume
     keep_going: bool = False  # go on with other downloads after one has failed for good
-    patient: bool = False  # wait out an upload's passing failures for retry.upload_patience
+    patient: bool = False  # wait out an upload's temporary failures for retry.upload_patience
     dry_run: bool = False  # list what would move, and write nothing
     protected: frozenset[str] = frozenset()  # absolute paths that a downloaded tree may not create or replace
     withheld: frozenset[str] = frozenset()  # absolute paths that an uploaded tree leaves out

@@ -50,7 +50,7 @@ def test_a_batch_larger_than_the_cap_does_not_evict_its_own_files(machine, fetch
 def test_a_job_goes_without_until_root_has_made_room(machine, fetch):
     fetch("abc")
 
-    assert "no room" in fetch("d", second_user=True).notes
+    assert "no space" in fetch("d", second_user=True).notes
     assert machine.names() == ["a", "b", "c"]
     assert "removed 1 file " in machine.command("prune", as_root=True)
     assert "removed 0 files" in machine.command("prune", as_root=True)

@@ -150,7 +150,7 @@ def test_the_cache_does_not_take_room_that_the_job_needs(machine, place):
         job = machine.job().fetch(*map(place.url, files))
 
         assert {name: job.read(name) for name in files} == files
-        assert "no room" in job.notes
+        assert "no space" in job.notes
 
 
 _DYING = """

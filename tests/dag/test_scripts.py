@@ -10,10 +10,10 @@ import htcondor2
 import pytest
 
 from sluice_cli.dag.nodelog import find_node_log, read_outcome
-from sluice_cli.dag.record import Attempt, Record
+from sluice_cli.dag.record import Attempt, GroupRecord
 from sluice_cli.dag.submit import follower_commands, insert_before_queue
 
-ON_EP1 = Record("a", wait=60, hold_claim=30, attempts=(Attempt("dag-1", ("ep1",)),))
+ON_EP1 = GroupRecord("a", wait=60, hold_claim=30, attempts=(Attempt("dag-1", ("ep1",)),))
 NEEDY = {"TransferInput": "x,NodeLocal://s/f"}
 
 
@@ -98,7 +98,7 @@ def test_only_a_hold_that_nodelocal_caused_ends_the_job():
 
 @pytest.mark.parametrize("machines", [(), ("ep1", "ep2")])
 def test_without_one_machine_to_follow_no_child_waits(machines):
-    record = Record('a"$(x)', 60, attempts=(Attempt("dag-1", machines),))
+    record = GroupRecord('a"$(x)', 60, attempts=(Attempt("dag-1", machines),))
     assert matched(job_ad(record=record)) == ["ep1", "ep2"]
     needy = job_ad(record=record, **NEEDY)
     assert matched(needy) == [] and needy.eval("PeriodicRemove") is True
@@ -167,7 +167,7 @@ class TestCommands:
     def test_a_failed_pre_script_keeps_its_status(self, sluice, workdir):
         sluice("dag", "before", "--leader", "a.json", "a.sub", "placed.sub", "own.sh", 7, status=7)
         sluice("dag", "after", "--leader", "a.json", "a", "-1.-1", -1004, 7, status=7)
-        assert Record.load(workdir / "a.json") == ON_EP1
+        assert GroupRecord.load(workdir / "a.json") == ON_EP1
 
     def test_the_submit_file_is_read_after_the_users_pre_script(self, sluice, files, workdir):
         files({"make.sh": "#!/bin/sh\necho 'log = $Fn(SUBMIT_FILE).log\nqueue' > b.sub\n"})

@@ -23,7 +23,7 @@ async def test_too_little_space_is_reported_before_the_bytes_move(far, here, sch
     server.place.write("f", 16 * MIB)
     with small_disk(here, 8 * MIB):
         result = await download(server, server.place, here)
-        assert f"the local disk has no room for {here}/f" in failure([result], Kind.NO_SPACE)
+        assert f"the local disk has no space for {here}/f" in failure([result], Kind.NO_SPACE)
         assert result.retries == 0 and result.moved <= 2 * PIECE
         assert holds(here, {})
 
@@ -60,7 +60,7 @@ def test_the_plugin_still_writes_its_result_on_a_full_disk(http, here):
 
     http.script = script
     with small_disk(here, MIB):
-        assert "the local disk has no room" in Starter(here).download(place.url("f")).reason
+        assert "the local disk has no space" in Starter(here).download(place.url("f")).reason
         ballast[0].close()
 
 

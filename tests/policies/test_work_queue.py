@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sluice import Download, Kind, TransferError, Upload
+from sluice import Download, Kind, Result, TransferError, Upload
 from sluice.batch.transfer import Transfer
 from sluice.batch.work_queue import WorkQueue
 from sluice.urls import parse_url
@@ -15,9 +15,10 @@ class Item:
 
     def __init__(self, queue, started, host="a", upload=False, urgent=False):
         url = f"http://{host}/f"
-        self.transfer = Transfer(Upload("f", url) if upload else Download(url, "f"), hosts=None)
+        request = Upload("f", url) if upload else Download(url, "f")
+        self.transfer = Transfer(request, Result(request), upload, hosts=None)
         self._started, self._ending = started, asyncio.get_running_loop().create_future()
-        queue.add(self.transfer, parse_url(url), self._work, urgent)
+        queue.add(self.transfer, parse_url(url), self._work, urgent=urgent)
 
     async def _work(self):
         self._started.append(self)

@@ -1,6 +1,6 @@
 """Moves one file of a request, in either direction."""
 
-import functools
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -93,30 +93,23 @@ class Mover:
         """It has its final name, by whichever route."""
         transfer = file.transfer
         if isinstance(transfer.request, Upload) and transfer.request.keep:
-            keep = functools.partial(self.cache.keep, transfer.operation(file.remote), file.path, moved.stat)
-            self._queue.add(transfer, file.remote, keep, urgent=True)
+            operation = transfer.operation(file.remote)
+            self._queue.add(transfer, file.remote, self.cache.keep, operation, file.path, moved.stat)
         file.delivered(moved)
 
     async def _copy_here(self, file: File, operation: Operation, name: Url) -> Verified:
         transfer, durable = file.transfer, self._options.durable
         flush = durable or transfer.upload  # once a job's output is sent, the sandbox is gone
-        is_awaited_output = transfer.upload and self._options.patient
-
-        async def copy() -> Verified:
-            target = Destination(
-                file.destination.file_path, name.file_path, file.counter, self.disk, flush, durable
-            )
+        path, waiting = file.destination.file_path, None
+        while True:
+            destination = Destination(path, name.file_path, file.counter, self.disk, flush, durable)
+            download = FileDownload(operation, destination, transfer.pinned, file.listed_size)
             try:
-                return await self.cache.run(
-                    FileDownload(operation, target, transfer.pinned, file.listed_size)
-                )
+                return await self.cache.run(download)
             except TransferError as error:
-                error.passing |= is_awaited_output and error.kind is Kind.NO_SPACE
-                raise
-
-        if not is_awaited_output:
-            return await copy()
-        # To a job's output, a mounted file system is the server, and a full one is waited for.
-        return await operation.branch(file.destination, lambda error: error.kind is not Kind.NO_SPACE).retry(
-            copy
-        )
+                # To a job's output, a mounted file system is the server, and a full one is waited for.
+                if not (error.kind is Kind.NO_SPACE and transfer.upload and self._options.patient):
+                    raise
+                error.passing = True
+                waiting = waiting or transfer.operation(file.destination)
+                await waiting.recover(error, time.monotonic())

@@ -1,6 +1,5 @@
 """Turns requests into files and trees. A scheme whose files are better moved together names a subclass."""
 
-import functools
 import importlib
 import os
 from collections.abc import Awaitable
@@ -29,7 +28,7 @@ class Planner:
         self.queue(File(transfer, transfer.source, transfer.destination, None, self.coordinator.progress))
 
     def queue(self, file: File) -> None:
-        self.coordinator.queue.add(file.transfer, file.remote, functools.partial(self._begin, file))
+        self.coordinator.queue.add(file.transfer, file.remote, self._begin, file)
 
     async def finish(self) -> None:
         """After the batch's files have been published."""

@@ -1,5 +1,7 @@
 """Asks a server about one URL, and moves nothing."""
 
+from typing import Literal
+
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.planner import planner_named
 from sluice.config.schema import Settings
@@ -38,7 +40,6 @@ async def examine(text: str, settings: Settings, options: Options) -> Finding:
     round_trip = operation.host.tuner.round_trip
     if not stat:
         return Finding(None, None, round_trip, False, (), rsync)
-    size, digests = stat.size if stat.kind == "file" else None, tuple(name for name, _ in stat.digests)
-    return Finding(
-        "directory" if stat.kind == "directory" else "file", size, round_trip, stat.ranges, digests, rsync
-    )
+    size, digests = stat.size if stat.kind == "file" else None, tuple(dict(stat.digests))
+    kind: Literal["directory", "file"] = "directory" if stat.kind == "directory" else "file"
+    return Finding(kind, size, round_trip, stat.ranges, digests, rsync)

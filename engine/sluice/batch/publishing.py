@@ -26,7 +26,7 @@ class Publisher:
         """Once every file of the batch has arrived or failed."""
         for staged in self._mover.staged.values():
             first = next(iter(staged))
-            self._queue.add(first.transfer, first.destination, functools.partial(self._publish, staged))
+            self._queue.add(first.transfer, first.destination, self._publish, staged)
         await self._queue.wait()
 
     async def close(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import signal
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -18,7 +17,7 @@ from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError, stopped_by
 from sluice.events import Listener
 from sluice.hosts.host import Host
-from sluice.model import Download, Options, Probe, Request, Result
+from sluice.model import Download, Options, Probe, Request, Result, Upload
 from sluice.storage.checksums import parse_checksum
 from sluice.tasks import Tasks, to_the_end
 from sluice.urls import file_url, parse_url
@@ -40,7 +39,8 @@ class Batch:
 
     async def run(self, requests: Iterable[Request]) -> list[Result]:
         try:
-            transfers = [Transfer(request, self._coordinator.hosts) for request in requests]
+            hosts = self._coordinator.hosts
+            transfers = [Transfer(it, Result(it), isinstance(it, Upload), hosts) for it in requests]
             with self._stopping_on_signals():
                 async with Tasks() as tasks:
                     tasks.start_helper(self._coordinator.tick_forever())
@@ -59,9 +59,7 @@ class Batch:
             group_uploads(self._understood)
         for transfer, host in self._understood.items():
             if isinstance(transfer.request, Probe):
-                self._queue.add(
-                    transfer, transfer.source, functools.partial(log_in, transfer.operation(transfer.source))
-                )
+                self._queue.add(transfer, transfer.source, log_in, transfer.operation(transfer.source))
             else:
                 self._planner(host.traits.planner).add(transfer)
         await self._queue.wait()

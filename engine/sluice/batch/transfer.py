@@ -1,6 +1,7 @@
 """A request under way, and each of its files."""
 
 import time
+from dataclasses import dataclass, field
 
 from sluice.batch.uploaded_tree import UploadedTree
 from sluice.errors import TransferError
@@ -15,32 +16,19 @@ from sluice.urls import Url, redact, without_fragment
 _VERBS = {Download: "download", Upload: "upload to", Probe: "log in to"}
 
 
+@dataclass(slots=True, eq=False)
 class Transfer:
     """`source` and `destination` are set once the request is understood. At least one is on this machine."""
 
-    __slots__ = (
-        "_hosts",
-        "_pending",
-        "destination",
-        "pinned",
-        "request",
-        "result",
-        "source",
-        "tree",
-        "upload",
-    )
-
-    source: Url
-    destination: Url
-
-    def __init__(self, request: Request, hosts: HostPool) -> None:
-        self.request = request
-        self.upload = isinstance(request, Upload)
-        self.result = Result(request)
-        self.pinned: Digest | None = None
-        self.tree: UploadedTree | None = None
-        self._hosts = hosts
-        self._pending = 0  # its queued work, and its files that are not done
+    request: Request
+    result: Result
+    upload: bool
+    hosts: HostPool
+    source: Url = field(init=False)
+    destination: Url = field(init=False)
+    pinned: Digest | None = None
+    tree: UploadedTree | None = None
+    _pending: int = 0  # its queued work, and its files that are not closed
 
     @property
     def is_unfinished(self) -> bool:
@@ -63,7 +51,7 @@ class Transfer:
         return source if self.upload else destination
 
     def operation(self, url: Url) -> Operation:
-        return Operation(self._hosts, url, self.result)
+        return Operation(self.hosts, url, self.result)
 
     def begin(self, now: float) -> None:
         self.result.started = self.result.started or now

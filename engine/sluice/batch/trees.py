@@ -72,7 +72,7 @@ class Trees:
     async def _list(self, directory: Directory) -> Listing:
         operation = directory.transfer.operation(directory.source)
         return await operation.call(
-            Transport.list, directory.source, not operation.host.settings.dav.no_dot_files
+            Transport.list, operation.url, not operation.host.settings.dav.no_dot_files
         )
 
     def _check(self, directory: Directory, listing: Listing) -> None:
@@ -153,13 +153,11 @@ class Trees:
 
     def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:
         file = File(parent.transfer, source, destination, stat.size, self._progress)
-        work = functools.partial(self._mover.move_listed, file)
-        self._queue.add(file.transfer, file.remote, work, urgent=(stat.size or 0) > LARGEST_LIGHT)
+        is_large = (stat.size or 0) > LARGEST_LIGHT
+        self._queue.add(file.transfer, file.remote, self._mover.move_listed, file, urgent=is_large)
 
     def _queue_walk(self, directory: Directory) -> None:
-        self._queue.add(
-            directory.transfer, directory.remote, functools.partial(self.walk, directory), urgent=True
-        )
+        self._queue.add(directory.transfer, directory.remote, self.walk, directory, urgent=True)
 
     async def _follow(self, parent: Directory, link: Url) -> Stat:
         """Where the destination has no links, the target's bytes go."""
@@ -174,17 +172,14 @@ class Trees:
     async def finish(self) -> None:
         if self._options.dry_run:
             return
-        for transfer, remote, destination, target in self._links_to_make():
-            operation = transfer.operation(destination)
-            self._queue.add(
-                transfer, remote, functools.partial(operation.call, Transport.make_link, destination, target)
-            )
+        for transfer, remote, url, target in self._links_to_make():
+            call = functools.partial(transfer.operation(url).call, Transport.make_link, url, target)
+            self._queue.add(transfer, remote, call)
         await self._queue.wait()
         for directory, stat in self._attributes():
-            transfer, destination = directory.transfer, directory.destination
-            call = transfer.operation(destination).call
-            work = functools.partial(call, Transport.set_attributes, destination, stat)
-            self._queue.add(transfer, directory.remote, work)
+            transfer, url = directory.transfer, directory.destination
+            call = functools.partial(transfer.operation(url).call, Transport.set_attributes, url, stat)
+            self._queue.add(transfer, directory.remote, call)
         await self._queue.wait()
 
 

@@ -1,21 +1,24 @@
 """Runs a batch's work, a bounded number at once, without one slow host holding up the others."""
 
 import asyncio
+import functools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVarTuple
 
 from sluice.batch.transfer import File, Transfer
 from sluice.errors import TransferError, as_transfer_error
 from sluice.urls import Origin, Url
 
-Work = Callable[[], Awaitable[object]]
+Args = TypeVarTuple("Args")
+Work = Callable[[*Args], Awaitable[object]]
 
 
 class _HostQueue:
     def __init__(self, upload: bool) -> None:
         self.upload = upload
-        self.items: deque[tuple[Transfer, Url, Work]] = deque()
+        self.items: deque[tuple[Transfer, Url, Callable[..., Awaitable[object]], Any]] = deque()
         self.runners: set[asyncio.Task[None]] = set()
 
 
@@ -32,25 +35,28 @@ class WorkQueue:
         self._idle.set()
         self.stopped: dict[bool, TransferError] = {}  # why downloads (False) or uploads (True) were stopped
 
-    def add(self, transfer: Transfer, url: Url, work: Work, urgent: bool = False) -> None:
+    def add(
+        self, transfer: Transfer, url: Url, work: Work[*Args], *args: *Args, urgent: bool = False
+    ) -> None:
         """`url` picks the queue, and is named if the work fails."""
         transfer.hold()
         if transfer.upload in self.stopped:
             return
         key = (url.origin, transfer.upload)
         queue = self._queues.get(key) or self._queues.setdefault(key, _HostQueue(transfer.upload))
-        (queue.items.appendleft if urgent else queue.items.append)((transfer, url, work))
+        (queue.items.appendleft if urgent else queue.items.append)((transfer, url, work, args))
         self._active.add(queue)
         self._idle.clear()
         self._add_runner(queue)
 
-    def add_shared(self, files: Sequence[File], work: Work, urgent: bool = False) -> None:
-        self.add(files[0].transfer, files[0].remote, lambda: self.on_behalf_of(files, work), urgent)
+    def add_shared(self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
+        shared = functools.partial(self.on_behalf_of, files, work, *args)
+        self.add(files[0].transfer, files[0].remote, shared, urgent=True)
 
-    async def on_behalf_of(self, files: Sequence[File], work: Work) -> None:
+    async def on_behalf_of(self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
         """A failure of the work is that of every file which is not done."""
         try:
-            await work()
+            await work(*args)
         except Exception as error:
             for file in files:
                 if not file.done:
@@ -96,10 +102,10 @@ class WorkQueue:
 
     async def _run(self, queue: _HostQueue) -> None:
         while queue.items:
-            transfer, url, work = queue.items.popleft()
+            transfer, url, work, args = queue.items.popleft()
             transfer.begin(self._clock())
             try:
-                await work()
+                await work(*args)
             except Exception as error:
                 self.fail(transfer, as_transfer_error(error), url)
             transfer.release(self._clock())

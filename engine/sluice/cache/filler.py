@@ -29,12 +29,12 @@ class Filler:
             if not self._begun:
                 self._entry = await self._cache.create(self._name, self._contents.size, self._jobs_file)
                 self._begun = True
-                self.failure = None if self._entry else "it has no room"
-            for step in self._mirror.missing(map(self._aligned, written)):
+                self.failure = None if self._entry else "it has no space"
+            for chunk in self._mirror.missing(map(self._aligned, written)):
                 if self.failure or not self._entry or self._entry.removed:
                     self.failure = self.failure or "the entry was removed"
                     break
-                await self._mirror.copy(self._jobs_file, self._entry.file, step)
+                await self._mirror.copy(self._jobs_file, self._entry.file, chunk)
                 if announce and not self._mirror.spans.complete:  # the seal comes next
                     self._save(sealed=False)
         if self.failure:
@@ -62,7 +62,7 @@ class Filler:
             self._entry.save(self._contents._replace(spans=self._mirror.spans.done, sealed=sealed))
 
     def _aligned(self, span: Span) -> Span:
-        """A reflink takes only whole blocks, and every step costs each waiting job a little."""
+        """A reflink takes only whole blocks, and every chunk costs each waiting job a little."""
         grain = 4 * MIB if self._contents.size >= 256 * MIB else MIB
         end = span.end if span.end == self._contents.size else span.end - span.end % grain
         return Span(span.start + -span.start % grain, end)

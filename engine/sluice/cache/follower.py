@@ -142,8 +142,8 @@ class Follower:
         async with Tasks() as tasks:
             if self._verifier:
                 tasks.start_helper(self._verifier.follow(mirror.spans))
-            for step in mirror.missing(contents.spans):
-                await mirror.copy(entry.fd, self._destination.partial.file, step)
+            for chunk in mirror.missing(contents.spans):
+                await mirror.copy(entry.fd, self._destination.partial.file, chunk)
         if mirror.spans.done != contents.spans or (contents.sealed and not mirror.spans.complete):
             return False
         if contents.sealed:

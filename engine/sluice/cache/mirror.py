@@ -13,7 +13,7 @@ from sluice.tasks import in_thread
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.local.transport import copy_into
 
-_STEP = 16 * MIB
+_CHUNK_BYTES = 16 * MIB
 
 
 class Mirror:
@@ -26,7 +26,7 @@ class Mirror:
         self._jobs_file = jobs_file
 
     def missing(self, wanted: Iterable[Span]) -> list[Span]:
-        """What is left to copy, in steps."""
+        """What is left to copy, in chunks."""
         gaps = []
         for start, end, _ in wanted:
             for done in self.spans.done:
@@ -34,22 +34,26 @@ class Mirror:
                     gaps.append((start, done.start))
                     start = done.end
             gaps.append((start, end))
-        return [Span(at, min(at + _STEP, end)) for start, end in gaps for at in range(start, end, _STEP)]
+        return [
+            Span(at, min(at + _CHUNK_BYTES, end))
+            for start, end in gaps
+            for at in range(start, end, _CHUNK_BYTES)
+        ]
 
-    async def copy(self, source: int, target: OpenFile, step: Span) -> None:
+    async def copy(self, source: int, target: OpenFile, chunk: Span) -> None:
         """Raises TransferError or OSError."""
-        if step.end - step.start <= SMALL_FILE:
-            summed = self._copy(source, target, step)
+        if chunk.end - chunk.start <= SMALL_FILE:
+            summed = self._copy(source, target, chunk)
         else:
-            summed = await in_thread(self._copy, source, target, step)
+            summed = await in_thread(self._copy, source, target, chunk)
         self.spans.restore([summed])
 
-    def _copy(self, source: int, target: OpenFile, step: Span) -> Span:
-        writer = Writer(target, step.start, step.end, None)
+    def _copy(self, source: int, target: OpenFile, chunk: Span) -> Span:
+        writer = Writer(target, chunk.start, chunk.end, None)
         writer.open(self._disk)
         while writer.remaining:
             copy_into(source, writer, writer.remaining)
         summed = FileHash(ALGORITHM, self._jobs_file)
-        summed.position = step.start
-        summed.advance(step.end)
-        return step._replace(sum=int(summed.hexdigest(), 16))
+        summed.position = chunk.start
+        summed.advance(chunk.end)
+        return chunk._replace(sum=int(summed.hexdigest(), 16))

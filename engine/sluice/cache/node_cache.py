@@ -6,7 +6,7 @@ import os
 from sluice.cache.claims import BEAT_SECONDS, Claims
 from sluice.cache.entry import Entry, footprint
 from sluice.cache.store import Store
-from sluice.errors import local_error
+from sluice.errors import local_errors
 from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.progress import ProgressTracker
 from sluice.metadata import Stat
@@ -25,11 +25,9 @@ _MOST_LOOKS_A_SECOND = 2000
 class NodeCache:
     def __init__(self, directory: str, cap: int, disk: Disk, progress: ProgressTracker) -> None:
         """Raises TransferError if the cache cannot be used."""
-        try:
+        with local_errors(directory):
             self.store = Store(private_directory(directory))
             self.claims = Claims(self.store.claims_directory)
-        except OSError as error:
-            raise local_error(error, directory) from None
         self.disk = disk
         self._progress = progress
         self._cap = cap

@@ -1,4 +1,4 @@
-"""One user's entries, and room for more under the cap that all users share.
+"""One user's entries, and space for more under the cap that all users share.
 
 Usage goes up before an entry is made and down after one is removed, so a kill can only leave it too high.
 """
@@ -67,7 +67,7 @@ class Store:
         return None
 
     def create(self, name: str, size: int, cap: int, spare: int) -> Entry | None:
-        """An empty entry in place of any of that name, or None if there is no room.
+        """An empty entry in place of any of that name, or None if there is no space.
 
         `spare` bytes of the disk must be left for other uses.
         """
@@ -102,7 +102,7 @@ class Store:
             return self._tidy(used)
 
     def take_request(self) -> tuple[float, int] | None:
-        """When this user found too little room because of other users, and how many bytes they wanted."""
+        """When this user found too little space because of other users, and how many bytes they wanted."""
         with contextlib.suppress(FileNotFoundError):
             status = os.lstat(self._wanted)
             os.unlink(self._wanted)
@@ -117,7 +117,7 @@ class Store:
         return (disk.f_bavail - disk.f_blocks // _KEPT_FREE) * disk.f_frsize
 
     def _add(self, used: Figure, name: str, size: int, cap: int) -> Entry | None:
-        """Two users may want the same room at once. Each posts before it looks, so one of them sees it."""
+        """Two users may want the same space at once. Each posts before it looks, so one of them sees it."""
         if used.bytes + footprint(size) > cap:
             return None
         with contextlib.ExitStack() as undo:

@@ -22,7 +22,7 @@ class Listed(NamedTuple):
 
 
 class _Claimant(NamedTuple):
-    """Something that wants a part of the cap: an entry, or a request for room."""
+    """Something that wants a part of the cap: an entry, or a request for space."""
 
     used: float
     footprint: int
@@ -42,7 +42,7 @@ def list_entries(node_directory: str) -> list[Listed]:
 def prune(node_directory: str, cap: int) -> list[Stored]:
     """Remove the least recently used entries until the rest fit. Returns those that went.
 
-    Root also makes the room that jobs have asked for, as if their files had been cached when they asked.
+    Root also makes the space that jobs have asked for, as if their files had been cached when they asked.
     """
     as_root = os.geteuid() == 0
 

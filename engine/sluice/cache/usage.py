@@ -1,6 +1,6 @@
 """How much each user has cached, where the others can see it.
 
-The figure is the length of an empty sparse file, in pages. It changes in one step, needs no room on a full
+The figure is the length of an empty sparse file, in pages. It changes in one step, needs no space on a full
 disk, and can be read without the right to open the file, so no other user can hold its lock.
 """
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable
 
 from sluice.delta.server import Server, may_be_a_link, plain
-from sluice.errors import TransferError, local_error
+from sluice.errors import TransferError, local_errors
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.storage.partial import set_attributes
@@ -54,13 +54,9 @@ class Directories:
         await self._send_models(operation, links, "--links")
 
     async def set_attributes(self, operation: Operation, directories: list[tuple[Url, Stat]]) -> None:
-        options = (_LEAVE_WHAT_IS_THERE, "--times")
-        await self._send_models(
-            operation, [entry for entry in directories if entry[1].mode is None], *options
-        )
-        await self._send_models(
-            operation, [entry for entry in directories if entry[1].mode is not None], *options, "--perms"
-        )
+        for has_mode, options in ((False, ("--times",)), (True, ("--times", "--perms"))):
+            entries = [entry for entry in directories if (entry[1].mode is not None) == has_mode]
+            await self._send_models(operation, entries, _LEAVE_WHAT_IS_THERE, *options)
 
     async def _send_models(
         self, operation: Operation, entries: Iterable[tuple[Url, Stat]], *options: str
@@ -96,15 +92,10 @@ class Directories:
     async def _send_model(
         self, operation: Operation, root: Url, stats: dict[str, Stat], options: tuple[str, ...]
     ) -> None:
-        try:
-            with tempfile.TemporaryDirectory(prefix="sluice-") as model:
-                _build(model, stats)
-                run = Run(root, (*options, *ITEMIZE), [*stats], f"{model}/", push=True)
-                self.created.update(
-                    map(root.child, created_directories(await self._server.call(operation, run)))
-                )
-        except OSError as error:
-            raise local_error(error, error.filename or "") from None
+        with local_errors(), tempfile.TemporaryDirectory(prefix="sluice-") as model:
+            _build(model, stats)
+            run = Run(root, (*options, *ITEMIZE), [*stats], f"{model}/", push=True)
+            self.created.update(map(root.child, created_directories(await self._server.call(operation, run))))
 
 
 def _build(model: str, stats: dict[str, Stat]) -> None:

@@ -1,6 +1,5 @@
 """Routes downloads by what this machine has already."""
 
-import functools
 import os
 import stat as modes
 
@@ -14,8 +13,8 @@ from sluice.delta.router import Router
 from sluice.delta.server import Server
 from sluice.delta.stage import sweep_stages
 from sluice.delta.trees import DownloadTrees
-from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
+from sluice.storage.partial import not_replaceable
 from sluice.tasks import in_thread
 
 _MOSTLY_FILES = 8  # among so many requests; a directory costs more to try than to ask about
@@ -46,19 +45,18 @@ class Downloads(Router):
             if stat and stat.kind == "file" and "/" not in (file.source.path[-1], file.path[-1]):
                 self._take(file, stat)
             else:
-                examine = self.listing(functools.partial(self._examine, file, stat))
-                self.queue.add(file.transfer, file.source, examine, urgent=True)
+                self.queue.add_shared([file], self.listing(self._examine, file, stat))
 
     def _starts_unseen(self, file: PlannedFile) -> bool:
         """A file that is not here yet would go by SFTP whatever its size, so there is no need to ask."""
         if file.path.endswith("/") or _lstat(file.path):
             return False
-        self.queue.add(file.transfer, file.source, functools.partial(self._fetch_unseen, file))
+        self.queue.add(file.transfer, file.source, self._fetch_unseen, file)
         return True
 
     async def _fetch_unseen(self, file: PlannedFile) -> None:
         if (await self.mover.move(file)).kind == "directory":
-            await self.listing(functools.partial(self._examine, file, None))()
+            await self.listing(self._examine, file, None)()
 
     async def _examine(self, file: PlannedFile, stat: Stat | None) -> None:
         if not stat or stat.kind != "directory":
@@ -79,10 +77,7 @@ class Downloads(Router):
             if modes.S_ISREG(there.st_mode):
                 strategy = Strategy.COMPARE if there.st_size == file.size else Strategy.DELTA
             elif not modes.S_ISLNK(there.st_mode):
-                what = "a directory" if modes.S_ISDIR(there.st_mode) else "not a regular file"
-                self.queue.fail_file(
-                    file, TransferError(Kind.INVALID, f"the source is a file, but {path} is {what}")
-                )
+                self.queue.fail_file(file, not_replaceable(path, there.st_mode))
                 return
         self.route(file, place(file, depth), strategy)
 

@@ -15,7 +15,7 @@ from sluice.hosts.backoff import check_restarts
 from sluice.metadata import Stat
 from sluice.model import Result
 from sluice.storage.pieces import changed
-from sluice.transports.rsync.contract import Meter, Run, RunResult
+from sluice.transports.rsync.contract import Run, RunResult, new_meter
 
 CHECKS = ("size", "version")
 _MODES = ("--perms", "--times", "--chmod=ug-s,o-t")
@@ -91,7 +91,7 @@ class GroupTransfer:
             self.coordinator.queue.fail_file(file, error)
 
     async def run(self, run: Run) -> RunResult:
-        meter, traffic, first = Meter(), _Traffic(sum(file.size for file in self.files)), self.files[0]
+        meter, traffic, first = new_meter(), _Traffic(sum(file.size for file in self.files)), self.files[0]
         traffic.running.append(meter)
         with first.counter.showing(traffic, first.path if len(self.files) == 1 else self.roots.local):
             return await self.server.attempt(self.operation, run._replace(size=traffic.size), meter)

@@ -97,11 +97,8 @@ def place(file: PlannedFile, depth: int, basis: str | None = None) -> Roots:
 def _climb(
     local: str, origin: Origin, remote_path: str, basis_path: str | None, depth: int
 ) -> tuple[Roots, str]:
-    prefix, remote, basis = (
-        "",
-        Url(origin, remote_path or "/"),
-        Url(origin, basis_path) if basis_path else None,
-    )
+    prefix, remote = "", Url(origin, remote_path or "/")
+    basis = Url(origin, basis_path) if basis_path else None
     for _ in range(depth):
         name = os.path.basename(local)
         if (

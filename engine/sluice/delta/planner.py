@@ -1,6 +1,5 @@
 """A batch's `rsyncssh` requests. They start together, once it is known what their server offers."""
 
-import functools
 import time
 
 from sluice.batch.coordinator import Coordinator
@@ -30,7 +29,7 @@ class RsyncPlanner(Planner):
         files = self._requests.setdefault((file.remote.origin, transfer.upload), [])
         files.append(file)
         if len(files) == 1:
-            self.coordinator.queue.add_shared(files, functools.partial(self._start, files))
+            self.coordinator.queue.add_shared(files, self._start, files)
 
     async def _start(self, files: list[PlannedFile]) -> None:
         first, began = files[0], time.time()
@@ -45,7 +44,7 @@ class RsyncPlanner(Planner):
         else:
             router = (Uploads if first.transfer.upload else Downloads)(self.coordinator, self.mover, server)
             self._routers.append(router)
-            await router.listing(functools.partial(router.start, files))()
+            await router.listing(router.start, files)()
 
     async def finish(self) -> None:
         await super().finish()

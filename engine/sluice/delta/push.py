@@ -1,4 +1,4 @@
-"""An upload by rsync. The far rsync writes under a temporary name, and renames what is whole."""
+"""An upload by rsync. The remote rsync writes under a temporary name, and renames what is whole."""
 
 import contextlib
 import os

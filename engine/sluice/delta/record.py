@@ -17,13 +17,12 @@ _VERSION = 1
 class RecordedFile(NamedTuple):
     """One file, as it was when it had arrived."""
 
-    server: str
-    directory: str  # the path of its far directory's URL
+    directory: str  # the path of its remote directory's URL
     name: str
     inode: int
     ctime_ns: int
     size: int
-    mtime: int  # the far copy's, in seconds
+    mtime: int  # the remote copy's, in seconds
 
     def looks_untouched(self, local: os.stat_result) -> bool:
         """A hint and no proof: on tmpfs, a write through mmap changes no time."""
@@ -70,7 +69,7 @@ class DownloadRecord:
             return
         place = self._by_place.setdefault((line["device"], line["inode"]), {})
         for name, facts in line["files"].items():
-            place[name] = recorded = RecordedFile(server, line["directory"], name, *facts)
+            place[name] = recorded = RecordedFile(line["directory"], name, *facts)
             self._by_inode[line["device"], recorded.inode] = recorded
 
     def __bool__(self) -> bool:

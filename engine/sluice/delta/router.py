@@ -1,11 +1,10 @@
 """Gathers the files that go one way between this machine and one server, and picks the route of each."""
 
 import asyncio
-import functools
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
-from sluice.batch.work_queue import Work
+from sluice.batch.work_queue import Args, Work
 from sluice.delta.group_transfer import GroupTransfer
 from sluice.delta.groups import Group, PlannedFile, Roots, Strategy, place, worth_a_run
 from sluice.delta.server import Server, may_be_a_link
@@ -71,13 +70,13 @@ class Router:
         """For so many files that the other side lacks."""
         return self.server.sftp and not worth_a_run(files, self._tuner.round_trip)
 
-    def listing(self, work: Work) -> Work:
+    def listing(self, work: Work[*Args], *args: *Args) -> Work[()]:
         """Wrap work that finds files. Groups wait for all such work."""
         self._listing += 1
 
         async def counted() -> None:
             try:
-                await work()
+                await work(*args)
             finally:
                 self._listing -= 1
                 self._dispatch_those_due()
@@ -97,7 +96,7 @@ class Router:
         group.timer.cancel()
         if strategy is Strategy.LOOK:
             self._looking += 1
-            self.queue.add_shared(group.files, functools.partial(self._look, roots, group.files), True)
+            self.queue.add_shared(group.files, self._look, roots, group.files)
         elif strategy is Strategy.FRESH and self.suits_sftp(len(group.files)):
             for file in group.files:
                 self._by_sftp(file)
@@ -114,7 +113,7 @@ class Router:
             self._dispatch_those_due()
 
     def by_rsync(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> None:
-        self.queue.add_shared(files, functools.partial(self._send, roots, strategy, files), urgent=True)
+        self.queue.add_shared(files, self._send, roots, strategy, files)
 
     async def _send(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> None:
         if not (files := [file for file in files if self._claim(file)]):
@@ -151,6 +150,4 @@ class Router:
         return not file.done
 
     def _by_sftp(self, file: PlannedFile) -> None:
-        self.queue.add(
-            file.transfer, file.remote, functools.partial(self.mover.move_listed, file), file.is_large
-        )
+        self.queue.add(file.transfer, file.remote, self.mover.move_listed, file, urgent=file.is_large)

@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator, Sequence
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
+from sluice.storage.pieces import Piece
 from sluice.transports.contract import Listing, Transport
-from sluice.transports.rsync.contract import Meter, RsyncCalls, Run, RunResult, ServerAccess, Tools
+from sluice.transports.rsync.contract import RsyncCalls, Run, RunResult, ServerAccess, Tools, new_meter
 from sluice.transports.rsync.output import entries
 from sluice.urls import Origin, Url, escape
 from sluice.workers import launch
@@ -44,7 +45,7 @@ class Server:
             raise TransferError(Kind.UNSUPPORTED, f"{why}; install it")
         return server
 
-    async def attempt(self, operation: Operation, run: Run, meter: Meter) -> RunResult:
+    async def attempt(self, operation: Operation, run: Run, meter: Piece) -> RunResult:
         """Run rsync once. A run that was refused for a reason which we can mend does not count."""
         if self.tools.restricted:
             run = run._replace(remote=plain(run.remote), basis=run.basis and plain(run.basis))
@@ -80,7 +81,7 @@ class Server:
         """Run rsync until it works or has failed for good."""
 
         async def once() -> bytes:
-            output, error = await self.attempt(operation, run, Meter())
+            output, error = await self.attempt(operation, run, new_meter())
             if error:
                 raise error
             return output

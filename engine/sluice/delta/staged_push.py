@@ -59,16 +59,12 @@ class StagedPush(Push):
         return handled(output, only_unchanged=True) if run.skips_equal else set(), error
 
     async def _collect(self, stage: Url, files: list[PlannedFile]) -> None:
-        operation, directory, temporary_for = (
-            self.operation,
-            self.roots.remote,
-            self.mover.leftovers.temporary_for,
-        )
+        operation, temporary_for = self.operation, self.mover.leftovers.temporary_for
         temporaries = {it: temporary_for(operation, it.remote.parent, it.remote.name) for it in files}
         names = {it: posixpath.join(posixpath.dirname(it.name), url.name) for it, url in temporaries.items()}
         moves = [(file.name, name) for file, name in names.items()]
         await operation.call(RsyncCalls.empty_stage, stage, moves, [file.name for file in self.files])
-        found = await self.server.look(operation, directory, [*names.values()])
+        found = await self.server.look(operation, self.roots.remote, [*names.values()])
         arrived = {it: url for it, url in temporaries.items() if names[it] in found}
         await self.flush(arrived)
         for file, url in arrived.items():

@@ -1,6 +1,5 @@
 """Walks trees as any transport does, but hands their files to a router, and can do without SFTP."""
 
-import functools
 import os
 from collections.abc import Awaitable, Callable
 
@@ -25,7 +24,7 @@ class _RoutedTrees(Trees):
         self._apart: set[Url] = set()  # directories whose files cannot share a run with those above
 
     def _queue_walk(self, directory: Directory) -> None:
-        work = self._router.listing(functools.partial(self.walk, directory))
+        work = self._router.listing(self.walk, directory)
         self._queue.add(directory.transfer, directory.remote, work, urgent=True)
 
     def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:

@@ -1,6 +1,5 @@
 """Routes uploads by what the server has already, at the destination or where the job's input came from."""
 
-import functools
 import os
 
 from sluice.batch.coordinator import Coordinator
@@ -37,12 +36,7 @@ class Uploads(Router):
         for file in requests:
             if file.transfer.tree:
                 by_tree.setdefault(file.transfer.tree, []).append(file)
-        await for_each(
-            by_tree,
-            lambda tree: self.queue.on_behalf_of(
-                by_tree[tree], functools.partial(self._survey, tree, by_tree[tree][0])
-            ),
-        )
+        await for_each(by_tree.items(), lambda it: self.queue.on_behalf_of(it[1], self._survey, *it))
         for file in requests:
             try:
                 if not file.done:
@@ -50,8 +44,8 @@ class Uploads(Router):
             except TransferError as error:
                 self.queue.fail_file(file, error)
 
-    async def _survey(self, tree: UploadedTree, first: PlannedFile) -> None:
-        operation = first.transfer.operation(tree.root)
+    async def _survey(self, tree: UploadedTree, requests: list[PlannedFile]) -> None:
+        operation = requests[0].transfer.operation(tree.root)
         if self.server.sftp:
             await tree.survey(operation, self.mover.leftovers)
             return
@@ -70,9 +64,7 @@ class Uploads(Router):
         with local_errors(file.path):
             stat = local_stat(os.stat(file.path))
         if stat.kind == "directory":
-            self.queue.add(
-                file.transfer, file.remote, self.listing(functools.partial(self._trees.start, file, stat))
-            )
+            self.queue.add(file.transfer, file.remote, self.listing(self._trees.start, file, stat))
         else:
             check_is_a_file(file, stat)
             file.learn(stat)

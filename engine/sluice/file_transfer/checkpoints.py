@@ -30,15 +30,10 @@ def may_go_on_later(ending: BaseException) -> bool:
 
 class Checkpoints:
     def __init__(
-        self,
-        journal: Journal,
-        source: str,
-        partial: str,
-        spans: Spans,
-        flush: Callable[[], Awaitable[object]],
+        self, journal: Journal, entry: JournalEntry, spans: Spans, flush: Callable[[], Awaitable[object]]
     ) -> None:
         self._journal = journal
-        self._record = JournalEntry(source, partial, spans.algorithm, [])
+        self._entry = entry
         self._spans = spans
         self._flush = flush
         self._saved = spans.moved
@@ -71,5 +66,5 @@ class Checkpoints:
         """Only bytes that were written before the flush began are known to be on disk after it."""
         spans, moved = self._spans.snapshot(), self._spans.moved
         await self._flush()
-        self._journal.save(self._record._replace(spans=spans))
+        self._journal.save(self._entry._replace(spans=spans))
         self._saved = moved

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
-from sluice.errors import local_error
+from sluice.errors import local_errors
 from sluice.file_transfer.checkpoints import Checkpoints, may_go_on_later
 from sluice.file_transfer.local_disk import LocalDisk
 from sluice.file_transfer.progress import FileCounter
@@ -28,7 +28,7 @@ class Destination:
 
     @contextlib.asynccontextmanager
     async def opened(self, private: bool) -> AsyncIterator[None]:
-        try:
+        with local_errors(self.path):
             self.partial = Partial(self.path, private)
             keep = True  # until it is known to be nobody else's
             try:
@@ -44,8 +44,6 @@ class Destination:
                 if self._journal:
                     self._journal.close(keep)
                 self.partial.close(keep)
-        except OSError as error:
-            raise local_error(error, self.path) from None
 
     def empty(self) -> None:
         if self._journal:
@@ -62,7 +60,7 @@ class Destination:
         """For a file that is large enough to show, and to fill a disk."""
         with self.disk.reserved(self.partial, spans), self.counter.showing(spans, self.path):
             self._drop_orphaned_journal()
-            self.partial.extend(spans.size)
+            os.ftruncate(self.partial.fd, spans.size)
             yield
 
     def _drop_orphaned_journal(self) -> None:
@@ -77,8 +75,8 @@ class Destination:
             self._journal = self._journal or Journal.open(self.partial.journal_path)
         if not (self.resumable and self._journal):
             return None
-        inode = str(self.partial.file.inode)
-        return Checkpoints(self._journal, source, inode, spans, lambda: in_thread(self.partial.flush))
+        entry = JournalEntry(source, str(self.partial.file.inode), spans.algorithm, [])
+        return Checkpoints(self._journal, entry, spans, lambda: in_thread(os.fsync, self.partial.fd))
 
     async def publish(self, stat: Stat) -> None:
         if self.flush:

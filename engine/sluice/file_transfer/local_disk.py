@@ -36,7 +36,7 @@ class LocalDisk:
             free = disk.f_bavail * disk.f_frsize
             if disk.f_blocks and needed > free:  # some file systems do not tell their size
                 message = (
-                    f"the local disk has no room for {partial.final} "
+                    f"the local disk has no space for {partial.final} "
                     f"({needed:,} bytes to come, {free:,} free); free some space or request more"
                 )
                 raise TransferError(Kind.NO_SPACE, message, code=errno.ENOSPC)

@@ -33,7 +33,8 @@ class Spans:
 
     def first_gap(self) -> tuple[int, int] | None:
         position = 0
-        for start, end in sorted((taken.start, taken.end) for taken in self._taken()):
+        taken_spans: list[Span | Piece] = [*self.done, *self.running]
+        for start, end in sorted((taken.start, taken.end) for taken in taken_spans):
             if start > position and end > start:
                 return position, start
             position = max(position, end) if start <= position else position
@@ -63,9 +64,6 @@ class Spans:
             return {}
         value = self.done[0].sum if self.done else EMPTY_SUMS[self.algorithm]
         return {} if value is None else {self.algorithm: value}
-
-    def _taken(self) -> list[Span | Piece]:
-        return [*self.done, *self.running]
 
     def _span_of(self, piece: Piece) -> Span:
         return Span(piece.start, piece.position, piece.sums.get(self.algorithm or ""))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sluice.schemes import MIB
 
 _SMALLEST_PIECE = 2 * MIB
-_LEAST_ROUND_TRIPS = 6  # that a piece should last, where streams are warm; relief evens out the rest
+_LEAST_ROUND_TRIPS = 6  # that a piece should last, where streams are warm; splitting evens out the rest
 _FIRST_LARGEST_PIECE = 64 * MIB
 _PIECE_SECONDS, _PIECE_ROUND_TRIPS = 2.0, 100  # a stream idles for a round trip between pieces
 _PAGE = 4096

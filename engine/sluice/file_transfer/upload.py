@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import time
 
-from sluice.errors import Kind, TransferError, local_error
+from sluice.errors import Kind, TransferError, local_errors
 from sluice.file_transfer.checkpoints import Checkpoints, may_go_on_later
 from sluice.file_transfer.commit import Uncommitted, are_alike, look, must_exist
 from sluice.file_transfer.leftovers import Leftovers
@@ -21,14 +22,7 @@ from sluice.hosts.host import Feature, HostFault
 from sluice.hosts.streams import LARGEST_LIGHT, Lease
 from sluice.metadata import Stat, local_stat
 from sluice.storage.checksums import EMPTY_SUMS
-from sluice.storage.journal import (
-    Journal,
-    JournalEntry,
-    Span,
-    source_key,
-    sweep_journals,
-    upload_journal_path,
-)
+from sluice.storage.journal import Journal, JournalEntry, Span, open_upload_journal, source_key
 from sluice.storage.partial import TEMPORARY_NAME, permission_bits
 from sluice.storage.pieces import OpenFile, Reader
 from sluice.tasks import Tasks, to_the_end
@@ -55,7 +49,7 @@ class FileUpload:
 
     async def run(self, stage: bool) -> Verified:
         """With `stage`, a file that has a temporary name keeps it, for the caller to commit."""
-        try:
+        with local_errors(self._path):
             self._file = self._open()
             keep = False
             try:
@@ -69,8 +63,6 @@ class FileUpload:
                     self._journal.close(keep or bool(self.staged and self.staged.journal))
                 if self._open_session and not keep:
                     await to_the_end(self._abort())
-        except OSError as error:
-            raise local_error(error, self._path) from None
 
     def _open(self) -> OpenFile:
         fd = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
@@ -141,16 +133,17 @@ class FileUpload:
         """A later run takes it for an upload that has every part, if it can open it to write."""
         journal = self._journal if (self._stat.mode or 0) & 0o600 == 0o600 else None
         if journal:
-            name = upload.session.target.name
-            journal.save(JournalEntry(source_key(self._path, self._stat), name, None, [Span(0, self._size)]))
+            journal.save(self._journal_entry(upload.session))
         self.staged = upload._replace(journal=journal.path if journal else None)
 
-    async def _send_whole(self, session: UploadSession) -> tuple[Reader, Stat | None]:
-        operation, streams, is_large = (
-            self._operation,
-            self._operation.host.streams,
-            self._size > LARGEST_LIGHT,
+    def _journal_entry(self, session: UploadSession) -> JournalEntry:
+        return JournalEntry(
+            source_key(self._path, self._stat), session.target.name, None, [Span(0, self._size)]
         )
+
+    async def _send_whole(self, session: UploadSession) -> tuple[Reader, Stat | None]:
+        operation, streams = self._operation, self._operation.host.streams
+        is_large = self._size > LARGEST_LIGHT
         # Which digest the server gives is known only afterwards.
         algorithms = [*EMPTY_SUMS] if self._size >= _TOO_LARGE_TO_READ_TWICE else []
         reader = Reader(self._file, 0, self._size, self._stat, algorithms)
@@ -196,10 +189,8 @@ class FileUpload:
         await self._operation.call(Transport.check_space, session.url.parent, self._size - spans.moved)
         checkpoints = None
         if self._journal:
-            key, name = source_key(self._path, self._stat), session.target.name
-            checkpoints = Checkpoints(
-                self._journal, key, name, spans, lambda: operation.call(Transport.flush, session)
-            )
+            flush = functools.partial(operation.call, Transport.flush, session)
+            checkpoints = Checkpoints(self._journal, self._journal_entry(session), spans, flush)
         with self._counter.showing(spans, self._path), must_exist():
             pieces = Pieces(Sources(operation), spans, self._reader, put, session.parts or PartRules())
             await pieces.move_the_rest(checkpoints)
@@ -220,9 +211,7 @@ class FileUpload:
 
     async def _resume(self, fresh: UploadSession, spans: Spans) -> UploadSession | None:
         if self._resumable and fresh.temporary and not self._journal:
-            path = upload_journal_path(self._path, fresh.url.identity)
-            self._journal = Journal.open(path)
-            sweep_journals(os.path.dirname(path))
+            self._journal = open_upload_journal(self._path, fresh.url.identity)
         entry = self._journal.load() if self._journal else None
         if not (entry and entry.spans and entry.source == source_key(self._path, self._stat)):
             return None

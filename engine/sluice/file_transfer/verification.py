@@ -12,7 +12,7 @@ from sluice.storage.checksums import Digest, FileHash, worth_checking
 from sluice.tasks import in_thread
 from sluice.transports.contract import SMALL_FILE
 
-_STEP = 32 * MIB  # short enough that a cancellation need not wait
+_CHUNK_BYTES = 32 * MIB  # short enough that a cancellation need not wait
 _LOOK_SECONDS = 0.02
 
 
@@ -56,4 +56,4 @@ async def _hash_to(hashed: FileHash, end: int) -> None:
     if end - hashed.position <= SMALL_FILE:
         hashed.advance(end)
     while hashed.position < end:
-        await in_thread(hashed.advance, min(end, hashed.position + _STEP))
+        await in_thread(hashed.advance, min(end, hashed.position + _CHUNK_BYTES))

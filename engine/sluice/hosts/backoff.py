@@ -60,11 +60,6 @@ def check_restarts(error: TransferError, count: int) -> None:
 
 
 def give_up(error: TransferError, how: str) -> GaveUp:
-    return GaveUp(
-        error.kind,
-        f"{error}; {how}",
-        passing=True,
-        retry_after=error.retry_after,
-        code=error.code,
-        server=error.server,
-    )
+    final = GaveUp(error.kind, f"{error}; {how}")
+    vars(final).update(vars(error), message=final.message, passing=True)
+    return final

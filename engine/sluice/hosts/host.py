@@ -137,9 +137,7 @@ class Host:
     def _watch_for_outage(self, lease: Lease, error: TransferError, now: float) -> None:
         """Queued files would otherwise each sit out their own attempts, which for a crowd takes hours."""
         piece, streams = lease.piece, self.streams
-        confirmed = (
-            isinstance(piece, Writer) or self.traits.acknowledges_writes
-        )  # a PUT's bytes may lie in a buffer
+        confirmed = isinstance(piece, Writer) or self.traits.acknowledges_writes
         if error.kind not in _NO_SERVICE or (piece and confirmed and piece.position > piece.start):
             self._outage = None
         elif streams.waiting and all(other.began >= lease.began for other in streams.leases):

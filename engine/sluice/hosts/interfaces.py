@@ -1,4 +1,4 @@
-"""Which network card a host's next stream takes."""
+"""Which network interface a host's next stream takes."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _SUSPECT_SECONDS = 10.0
 
 
 class Interfaces:
-    """Streams are spread evenly. A faster card's streams then finish sooner and take more of the pieces."""
+    """Streams are spread evenly. Those on a faster one finish sooner, and so take more of the pieces."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.all = resolve_interfaces(names) if names else []
@@ -27,7 +27,7 @@ class Interfaces:
             self._avoid_until[interface] = now + _SUSPECT_SECONDS
 
     def gone_down(self, now: float) -> list[Interface]:
-        """A socket on a dead card only falls silent, so the cards are watched."""
+        """A socket on a dead interface only falls silent, so the interfaces are watched."""
         down = [interface for interface in self.all if not interface.is_up()]
         for interface in down:
             self._avoid_until[interface] = now + 1.0

@@ -38,7 +38,7 @@ class Limiter:
             rates = limits.interface_bandwidth
             if interface and (rate := rates.get(interface.name) or rates.get(interface.device)):
                 owner = "*" if rates == general.interface_bandwidth else scope
-                buckets.append(self.buckets.get(f"card {owner} {interface.device}", rate))
+                buckets.append(self.buckets.get(f"interface {owner} {interface.device}", rate))
         return tuple(dict.fromkeys(buckets))
 
     def streams_allowed(self, host: str, cap: int, open_now: int, wanted: int) -> int:

@@ -1,4 +1,4 @@
-"""This machine's network cards, and how a socket is tied to one."""
+"""This machine's network interfaces, and how a socket is tied to one."""
 
 import errno
 import fcntl
@@ -29,7 +29,7 @@ class Interface(NamedTuple):
         return flags & _UP_AND_RUNNING == _UP_AND_RUNNING
 
     def bind(self, sock: socket.socket, peer: tuple[Any, ...]) -> None:
-        """Raises OSError rather than let the traffic take another card."""
+        """Raises OSError rather than let the traffic take another interface."""
         if self.address:
             if _family(self.address) != sock.family:
                 raise OSError(errno.EAFNOSUPPORT, f"{self.address} is of another IP version than {peer[0]}")
@@ -58,7 +58,7 @@ def _family(address: str) -> socket.AddressFamily:
 
 
 def resolve_interfaces(names: Sequence[str]) -> list[Interface]:
-    """The named cards that exist. At least one of them must be up: no other card is ever used instead."""
+    """Those of the names that exist. At least one must be up: no other interface is ever used instead."""
     from sluice.network.netlink import device_addresses
 
     devices = device_addresses()

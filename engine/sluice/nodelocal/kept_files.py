@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError, local_error, stopped_by
+from sluice.errors import Kind, TransferError, local_error, local_errors, stopped_by
 from sluice.model import Options, Result, Upload
 from sluice.nodelocal.sets import Sets
 from sluice.urls import Origin, Url, file_url, parse_url
@@ -27,13 +27,11 @@ class KeptFiles:
     def resolve(self, url: Url, upload: bool) -> Url:
         """The `file://` URL to copy from or to. Raises TransferError."""
         name, relative = _set_name(url), _relative_path(url)
-        try:
+        with local_errors(str(url)):
             if not upload:
                 return file_url(self._sets.find(name, relative, reader=url.origin.user))
             if url.origin not in self._staged:
                 self._staged[url.origin] = self._sets.stage()
-        except OSError as error:
-            raise local_error(error, str(url)) from None
         slash = "/" if url.path.endswith("/") else ""
         return file_url(f"{self._staged[url.origin] / relative}{slash}")
 

@@ -133,7 +133,7 @@ class Sets:
         return expired
 
     def _discard(self, directories: Iterable[Path]) -> None:
-        """A rename needs no room on a full disk. The old date lets any sweep finish the work if we die."""
+        """A rename needs no space on a full disk. The old date lets any sweep finish the work if we die."""
         for directory in directories:
             self._workspaces.mkdir(parents=True, exist_ok=True)
             discarded = self._workspaces / os.urandom(8).hex()

@@ -60,13 +60,16 @@ def read_checked_line(data: bytes) -> Any:
     return json.loads(text) if text and checksum == b"%08x" % zlib.crc32(text) else None
 
 
-def sweep_journals(directory: str) -> None:
-    """Remove those of uploads that nobody has come back to."""
-    with contextlib.suppress(OSError), os.scandir(directory) as entries:
+def open_upload_journal(source: str, destination: str) -> "Journal | None":
+    """Those of uploads that nobody has come back to are removed on the way."""
+    path = upload_journal_path(source, destination)
+    ours = Journal.open(path)
+    with contextlib.suppress(OSError), os.scandir(os.path.dirname(path)) as entries:
         for entry in entries:
             abandoned = time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
             if abandoned and entry.name.endswith(".journal") and (journal := Journal.open(entry.path)):
                 journal.close(keep=False)
+    return ours
 
 
 class Journal:

@@ -136,18 +136,11 @@ class Partial:
             return default & 0o666 & existing | existing & 0o111 | 0o600
         if modes.S_ISLNK(existing):
             return default
-        what = "a directory" if modes.S_ISDIR(existing) else "not a regular file"
-        raise TransferError(Kind.INVALID, f"the source is a file, but {self.final} is {what}")
-
-    def extend(self, size: int) -> None:
-        os.ftruncate(self.fd, size)
-
-    def flush(self) -> None:
-        os.fsync(self.fd)
+        raise not_replaceable(self.final, existing)
 
     def publish(self, stat: Stat, flush: bool, path: str) -> None:
         if flush:
-            self.flush()
+            os.fsync(self.fd)
         else:
             os.close(os.dup(self.fd))  # NFS reports a failed write at close, which would drop our lock
         set_attributes(self.fd, stat)  # last, since a later run could not reuse a read-only file
@@ -161,6 +154,11 @@ class Partial:
                 os.unlink(self.file.path)
         with contextlib.suppress(OSError):
             os.close(self.fd)
+
+
+def not_replaceable(path: str, mode: int) -> TransferError:
+    what = "a directory" if modes.S_ISDIR(mode) else "not a regular file"
+    return TransferError(Kind.INVALID, f"the source is a file, but {path} is {what}")
 
 
 def permission_bits(stat: Stat) -> int:

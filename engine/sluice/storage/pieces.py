@@ -24,6 +24,9 @@ class OpenFile(NamedTuple):
     inode: int
 
 
+NO_FILE = OpenFile("", "", 0, -1, 0)  # for a piece that only counts or sums
+
+
 def changed(what: str = "the source") -> TransferError:
     return TransferError(Kind.CHANGED, f"{what} changed while it was read", passing=True)
 
@@ -65,7 +68,7 @@ class Piece:
     def open(self, disk: Disk) -> None:
         self._disk = disk
         self.on_disk = DiskCall(disk, self.file.label)
-        if self.file.pid == os.getpid():
+        if self.file.pid in (NO_FILE.pid, os.getpid()):
             return
         with self.on_disk:
             try:
@@ -77,7 +80,7 @@ class Piece:
             raise changed(self.file.label)
 
     def close(self) -> None:
-        if self.file.pid != os.getpid():
+        if self.file.pid not in (NO_FILE.pid, os.getpid()):
             with self.on_disk:
                 os.close(self.fd)  # on NFS, this is where a write fails
 
@@ -149,13 +152,7 @@ class Sample(Writer):
     ALGORITHM = "crc32c"
 
     def __init__(self, start: int, end: int, expected: Stat) -> None:
-        super().__init__(OpenFile("", "", 0, -1, 0), start, end, expected, [self.ALGORITHM])
-
-    def open(self, disk: Disk) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        super().__init__(NO_FILE, start, end, expected, [self.ALGORITHM])
 
     def write(self, *chunks: Data) -> None:
         data = b"".join(chunks)[: self.remaining]

@@ -53,7 +53,7 @@ class Transport:
     """One stream to one origin, connected at first use. Each call is a single attempt.
 
     A transport never retries, splits or keeps a deadline. It must:
-    - get its sockets from the connector, and call `link.established()` once the server has let it in;
+    - get its sockets from the connector, and call `connector.established()` once the server has let it in;
     - pass every payload byte through `connector.pace`, at most `connector.quantum` at a time;
     - raise only TransferError, with the cause, no secret, and `passing` set if the failure is temporary;
     - touch no piece once the call has returned or been cancelled.

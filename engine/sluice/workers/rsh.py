@@ -1,4 +1,4 @@
-"""What rsync starts in place of ssh. It hands its streams and the far command to the engine, and ends.
+"""What rsync starts in place of ssh. It hands its streams and the remote command to the engine, and ends.
 
 It starts once for every run of rsync, so it imports nothing of the engine, and not even `socket`.
 """

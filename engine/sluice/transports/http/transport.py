@@ -148,7 +148,7 @@ class HttpTransport(Transport):
         return None
 
     async def _check_for_obstacles(self, url: Url) -> None:
-        """A directory where a file should be, or the reverse, gets only a vague or passing status."""
+        """A directory where a file should be, or the reverse, gets only a vague or temporary status."""
         kind, place = await self._kind_if_told(url), url
         if kind == "directory":
             raise directory_in_the_way()

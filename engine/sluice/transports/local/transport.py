@@ -1,4 +1,4 @@
-"""`file` URLs, copied by the kernel. It is also the near side of every tree."""
+"""`file` URLs, copied by the kernel. It is also the local side of every tree."""
 
 import contextlib
 import errno
@@ -22,7 +22,7 @@ from sluice.urls import Url
 T = TypeVar("T")
 
 _WORTH_A_THREAD = 256 * 1024
-_STEP = 16 * MIB
+_CHUNK_BYTES = 16 * MIB
 _NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
@@ -44,7 +44,7 @@ class LocalTransport(Transport):
             stat = local_stat(os.fstat(source))
             writer.begin(stat)
             while writer.remaining:
-                size = min(writer.remaining, self.connector.quantum if self.connector.pacer else _STEP)
+                size = min(writer.remaining, self.connector.quantum if self.connector.pacer else _CHUNK_BYTES)
                 writer.reserved = writer.position + size
                 await self.connector.pace(size)
                 if size < _WORTH_A_THREAD or self.connector.pacer:

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sluice.errors import TransferError
 from sluice.metadata import Stat, local_stat
-from sluice.storage.disk import Disk
-from sluice.storage.pieces import UNBOUNDED, OpenFile, Piece
+from sluice.storage.pieces import NO_FILE, UNBOUNDED, Piece
 from sluice.urls import Url
 
-MOST_WATCHED = 64  # large files of an upload's run, which are looked at before every step
+MOST_WATCHED = 64  # large files of an upload's run, which are looked at before every chunk
 
 
 class ServerAccess(NamedTuple):
@@ -26,7 +25,7 @@ class Tools(NamedTuple):
 
     rsync: str  # the local program
     rsh: tuple[str, ...]  # the command that it takes for ssh
-    restricted: bool = False  # the far command is read by rrsync, not by a shell
+    restricted: bool = False  # the remote command is read by rrsync, not by a shell
 
 
 class Run(NamedTuple):
@@ -37,10 +36,10 @@ class Run(NamedTuple):
     names: Sequence[str] | None = None  # relative to the sender's directory; None is that directory itself
     local: str | None = None  # None only lists
     push: bool = False
-    basis: Url | None = None  # a far directory whose files a push may copy from
+    basis: Url | None = None  # a remote directory whose files a push may copy from
     skips_equal: bool = False  # a file that the basis has already is not made in `remote`
-    flush: bool = False  # the far rsync is to flush each file, which it can from 3.2.4
-    delay: bool = False  # the far rsync is to rename all of its files at its end
+    flush: bool = False  # the remote rsync is to flush each file, which it can from 3.2.4
+    delay: bool = False  # the remote rsync is to rename all of its files at its end
     size: int = 0  # bytes that either end may sum, copy or flush in silence
     watched: Sequence[tuple[str, Stat]] = ()  # local files that must stay as they are
 
@@ -50,41 +49,27 @@ class RunResult(NamedTuple):
     error: TransferError | None
 
 
-class Meter(Piece):
-    """Counts a run's bytes on the link, wherever its worker is. rsync opens the files by itself."""
-
-    def __init__(self) -> None:
-        super().__init__(OpenFile("", "", 0, -1, 0), 0, UNBOUNDED)
-
-    def open(self, disk: Disk) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-
-class RsyncCalls:
-    async def survey(self) -> ServerAccess:
-        raise NotImplementedError
+class RsyncCalls(Protocol):
+    async def survey(self) -> ServerAccess: ...
 
     async def look(self, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
         """By SFTP, in one round trip, with links followed. What cannot be seen is left out."""
-        raise NotImplementedError
 
     async def flush_files(self, urls: Sequence[Url], size: int) -> None:
         """By SFTP, for an rsync that is too old to do it."""
-        raise NotImplementedError
 
     async def empty_stage(self, stage: Url, moves: Sequence[tuple[str, str]], names: Sequence[str]) -> None:
         """Move files from `stage` to other relative paths in its parent, as far as possible, and remove it.
 
         `names` are all that it may hold.
         """
-        raise NotImplementedError
 
-    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> RunResult:
-        """A failure that rsync itself reports is in the outcome, since some files may have moved."""
-        raise NotImplementedError
+    async def rsync(self, meter: Piece, tools: Tools, run: Run) -> RunResult:
+        """`meter` counts its traffic. A failure that rsync reports is in the result: files may have moved."""
+
+
+def new_meter() -> Piece:
+    return Piece(NO_FILE, 0, UNBOUNDED)
 
 
 def is_unchanged(path: str, stat: Stat) -> bool:

@@ -43,7 +43,7 @@ class Process:
             )
 
     async def call(self) -> tuple[list[str], socket.socket, socket.socket] | None:
-        """The far command, and the sockets to and from rsync. None if it ended without asking."""
+        """The remote command, and the sockets to and from rsync. None if it ended without asking."""
         await self._readable()
         command, fds, _, _ = socket.recv_fds(self._control, _LONGEST_COMMAND, 2)
         if not command:

@@ -14,19 +14,19 @@ from sluice.metadata import Stat
 from sluice.network.connector import Connector
 from sluice.network.ssh import lost
 from sluice.schemes import MIB
-from sluice.storage.pieces import changed
-from sluice.transports.rsync.contract import MOST_WATCHED, Meter, is_unchanged
+from sluice.storage.pieces import Piece, changed
+from sluice.transports.rsync.contract import MOST_WATCHED, is_unchanged
 from sluice.transports.rsync.process import MOST_STDERR_BYTES
 
 _WINDOW = 3 * MIB  # what stock TCP buffers keep in flight
 _LEAST_WINDOW = 16 * 1024
-_STEP = 256 * 1024
+_CHUNK_BYTES = 256 * 1024
 
 
 class Relay(asyncssh.SSHClientSession[bytes]):
-    """A far command. While we hold a step of its output, the channel's window is not renewed."""
+    """A remote command. While we hold a chunk of its output, the channel's window is not renewed."""
 
-    def __init__(self, connector: Connector, meter: Meter) -> None:
+    def __init__(self, connector: Connector, meter: Piece) -> None:
         self.stderr = b""
         self._connector = connector
         self._meter = meter
@@ -60,12 +60,12 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         return window
 
     @property
-    def _step(self) -> int:
-        return min(self._connector.quantum, _STEP)
+    def _chunk_size(self) -> int:
+        return min(self._connector.quantum, _CHUNK_BYTES)
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
-        chan.set_write_buffer_limits(self._step, self._step // 2)
+        chan.set_write_buffer_limits(self._chunk_size, self._chunk_size // 2)
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         if datatype:
@@ -74,7 +74,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         self._received.append(data)
         self._held += len(data)
         self._arrived.set()
-        if self._held >= self._step and not self._resuming:
+        if self._held >= self._chunk_size and not self._resuming:
             self._channel.pause_reading()
 
     def eof_received(self) -> bool:
@@ -94,11 +94,11 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         self._writable.set()
 
     async def read(self) -> bytes:
-        """At most one step. Empty at the end."""
+        """At most one chunk. Empty at the end."""
         while not self._received and not self._at_end:
             self._arrived.clear()
             await self._arrived.wait()
-        parts, wanted = [], self._step
+        parts, wanted = [], self._chunk_size
         while self._received and wanted:
             part = self._received.popleft()
             if len(part) > wanted:
@@ -108,7 +108,7 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         data = b"".join(parts)
         await self._count(data)
         self._held -= len(data)
-        if self._held < self._step:
+        if self._held < self._chunk_size:
             self._take_all_that_waits()
         return data
 
@@ -117,11 +117,11 @@ class Relay(asyncssh.SSHClientSession[bytes]):
         self._resuming = True
         self._channel.resume_reading()
         self._resuming = False
-        if self._held >= self._step:
+        if self._held >= self._chunk_size:
             self._channel.pause_reading()
 
     async def pass_inward(self, outlet: socket.socket, check: Callable[[], None]) -> None:
-        """If rsync has ended, the rest is dropped, so that the far side's last words still arrive."""
+        """If rsync has ended, the rest is dropped, so that the remote side's last words still arrive."""
         loop = asyncio.get_running_loop()
         while data := await self.read():
             with contextlib.suppress(ConnectionError):
@@ -133,11 +133,11 @@ class Relay(asyncssh.SSHClientSession[bytes]):
     async def pass_outward(self, inlet: socket.socket, watched: Sequence[tuple[str, Stat]]) -> None:
         """Bytes go on only if the files are unchanged after rsync read them, so no mix is completed.
 
-        Very many files are looked at in turns.
+        Very many files are looked at in rotation.
         """
         loop, rotation = asyncio.get_running_loop(), itertools.cycle(watched)
         with contextlib.suppress(ConnectionError):
-            while data := await loop.sock_recv(inlet, self._step):
+            while data := await loop.sock_recv(inlet, self._chunk_size):
                 for path, stat in itertools.islice(rotation, min(len(watched), MOST_WATCHED)):
                     if not is_unchanged(path, stat):
                         raise changed(path)

@@ -9,9 +9,10 @@ from pathlib import PurePosixPath
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.ssh import lost
+from sluice.storage.pieces import Piece
 from sluice.tasks import Tasks
 from sluice.transports.rsync.command import remote_command
-from sluice.transports.rsync.contract import Meter, RsyncCalls, Run, RunResult, ServerAccess, Tools
+from sluice.transports.rsync.contract import RsyncCalls, Run, RunResult, ServerAccess, Tools, new_meter
 from sluice.transports.rsync.output import failure
 from sluice.transports.rsync.process import Process, started
 from sluice.transports.rsync.relay import Relay
@@ -33,7 +34,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
     async def survey(self) -> ServerAccess:
         async with Tasks() as tasks:
             sftp = tasks.start(self._has_sftp())
-            async with self._command(b"rsync --version", Meter()) as relay:
+            async with self._command(b"rsync --version", new_meter()) as relay:
                 relay.end_input()
                 said = b""
                 while len(said) < 64 * 1024 and (more := await relay.read()):
@@ -102,7 +103,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             with contextlib.suppress(TransferError):  # a later upload sweeps it away
                 await self.remove_tree(stage)
 
-    async def rsync(self, meter: Meter, tools: Tools, run: Run) -> RunResult:
+    async def rsync(self, meter: Piece, tools: Tools, run: Run) -> RunResult:
         async with started(tools, run) as process:
             ssh = await self.connection.get()
             self.connector.allow_for(2 * run.size)
@@ -116,7 +117,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             return RunResult(process.output(), error)
 
     async def _converse(
-        self, process: Process, meter: Meter, tools: Tools, run: Run
+        self, process: Process, meter: Piece, tools: Tools, run: Run
     ) -> tuple[int | None, bytes]:
         if not (call := await process.call()):
             return None, b""
@@ -124,13 +125,13 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         async with self._command(remote_command(tools, run, asked), meter) as relay, Tasks() as tasks:
             tasks.start_helper(relay.pass_inward(outlet, process.check_output_size))
             await relay.pass_outward(inlet, run.watched)
-            # All that a far sender has to say, the local rsync has heard. But rrsync holds a lock to its end.
+            # The local rsync has heard all of a remote sender. But rrsync holds a lock until it ends.
             if not (await process.wait() or run.push or tools.restricted):
                 return 0, b""
             return await relay.status(), relay.stderr
 
     @contextlib.asynccontextmanager
-    async def _command(self, command: bytes, meter: Meter) -> AsyncIterator[Relay]:
+    async def _command(self, command: bytes, meter: Piece) -> AsyncIterator[Relay]:
         relay = Relay(self.connector, meter)
         await relay.start(await self.connection.get(), command)
         try:

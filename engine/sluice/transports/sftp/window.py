@@ -28,7 +28,7 @@ class Window:
         self._waiting: deque[tuple[object, asyncio.Future[None]]] = deque()
 
     async def admit(self, file: object) -> None:
-        """Wait for room for a file's first read, whose size is not known. `hold` must follow."""
+        """Wait for space for a file's first read, whose size is not known. `hold` must follow."""
         waiter = asyncio.get_running_loop().create_future()
         self._waiting.append((file, waiter))
         self._let_in()
@@ -43,7 +43,7 @@ class Window:
                 waiter.set_result(None)
 
     def hold(self, file: object, size: int) -> bool:
-        """Note what one file has in flight. Returns whether the connection has room for more."""
+        """Note what one file has in flight. Returns whether the connection may ask for more."""
         self._in_flight += size - self._held.pop(file, 0)
         if size:
             self._held[file] = size
