@@ -172,7 +172,8 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         offset = self._gather(data, 0) if self._chunks_missing else 0
         while len(data) - offset >= _HEADER.size:
             length, kind, number = _HEADER.unpack_from(data, offset)
-            if not 5 <= length <= _MAX_PACKET or number not in self._waiting or (kind == DATA and length < 9):
+            shortest = 9 if kind in (DATA, STATUS) else 5  # a missing status would read as 0, success
+            if not shortest <= length <= _MAX_PACKET or number not in self._waiting:
                 self._fail(malformed())
                 return
             if kind == DATA and len(data) - offset >= _DATA_HEADER_BYTES:
