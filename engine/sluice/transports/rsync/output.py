@@ -15,7 +15,8 @@ ITEMIZE = ("-ii", "--out-format=%i %n")  # a line for every file, changed or not
 PARTLY_DONE = (23, 24)
 
 _ESCAPE = re.compile(rb"\\#([0-3][0-7]{2})")
-_ENTRY = re.compile(rb"(\S)(\S{9}) +(\d+) (\d+/\d\d/\d\d \d\d:\d\d:\d\d) (.+)", re.DOTALL)
+_TIME = rb"[1-9]\d{3}/(?:0[1-9]|1[0-2])/\d\d \d\d:\d\d:\d\d"
+_ENTRY = re.compile(rb"(\S)(\S{9}) +(\d{1,19}) (%s) (.+)" % _TIME, re.DOTALL)
 _ITEM = re.compile(rb"^([<>c.])f.{9} (.+)$", re.MULTILINE)
 _NEW_DIRECTORY = re.compile(rb"^cd\+{9} (.+)/$", re.MULTILINE)
 _KINDS: dict[bytes, FileKind] = {b"-": "file", b"d": "directory", b"l": "link"}
@@ -39,13 +40,14 @@ def entries(output: bytes) -> Iterator[tuple[str, Stat]]:
     """The lines of `--list-only`, as relative paths."""
     now = time.time()
     for line in output.split(b"\n")[:-1]:
-        if not (parts := _ENTRY.fullmatch(line)):
+        parts = _ENTRY.fullmatch(line)
+        if not parts or (parts[1] == b"l" and _ARROW not in parts[5][1:]):
             raise TransferError(Kind.TRANSFER, f"rsync's listing is malformed: {os.fsdecode(line[:200])}")
         kind, size, name = _KINDS.get(parts[1], "other"), int(parts[3]), _unescaped(parts[5])
         target = None
         if kind == "link":  # its size is the length of its target, and either may hold an arrow
             cut = len(name) - size - len(_ARROW)
-            cut = cut if cut > 0 and name.startswith(_ARROW, cut) else name.find(_ARROW)
+            cut = cut if cut > 0 and name.startswith(_ARROW, cut) else name.find(_ARROW, 1)
             name, target = name[:cut], os.fsdecode(name[cut + len(_ARROW) :])
         seconds = _seconds(parts[4])
         wait = settling_time(now - seconds)
