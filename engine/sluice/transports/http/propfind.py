@@ -24,6 +24,7 @@ _PROPFIND = (
     b"<prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"
 )
 _START_BYTES = 256
+_MAX_ENTRY_BYTES = 1024**2  # until an entry ends, the parser keeps up to 25 times as much
 # Servers copy names into listings raw, though XML cannot hold them all. Escaped, they mean the same.
 _NOT_PLAIN = re.compile(rb"[^\t\n\r -~]")
 _NOT_PLAIN_OR_PERCENT = re.compile(rb"[^\t\n\r -~]|%")
@@ -44,7 +45,7 @@ async def propfind(client: Client, connector: Connector, url: Url, depth: str) -
             return await _read(response, connector)
         except NETWORK_ERRORS as error:
             raise network_error(error, response.url.host or "", client.proxy) from None
-        except (ParseError, ValueError) as error:
+        except (ParseError, ValueError, LookupError) as error:  # the last two for its encoding
             raise TransferError(Kind.TRANSFER, f"the server's listing is malformed: {error}") from None
 
 
@@ -53,14 +54,18 @@ async def _read(response: Response, connector: Connector) -> Found:
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
     entries: Listing = []
-    size, start = 0, b""
+    size, size_at_entry, start = 0, 0, b""
     while data := await response.content.read(connector.quantum):
         await connector.pace(len(data))
-        data = data if size else data.removeprefix(codecs.BOM_UTF8)
         size += len(data)
+        data = data if start else data.lstrip(codecs.BOM_UTF8)  # which may come a byte at a time
         start += data[: _START_BYTES - len(start)]
         parser.feed(to_escape.sub(lambda byte: b"%%%02X" % byte[0][0], data))
-        entries += _entries(parser, literal)
+        if more := [*_entries(parser, literal)]:
+            entries += more
+            size_at_entry = size
+        if size - size_at_entry > _MAX_ENTRY_BYTES:
+            raise ParseError("it goes on without entries")
         if len(entries) > MAX_DIRECTORY_ENTRIES + 1:
             raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
         if size > MAX_LISTING_BYTES:
@@ -94,6 +99,6 @@ def _entry(response: Element, literal: bool) -> tuple[str, Stat]:
     modified = http_date(response.findtext(".//{DAV:}getlastmodified"))
     return path, Stat(
         "directory" if is_directory else "file",
-        int(size) if size else None,
-        mtime_ns=int(modified * 1e9) if modified else None,
+        int(size) if re.fullmatch("[0-9]{1,18}", size) else None,
+        mtime_ns=int(modified) * 10**9 if modified else None,
     )
