@@ -5,7 +5,8 @@ import contextlib
 import os
 import random
 import shutil
-import time
+import signal
+import threading
 import zlib
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from sluice.hosts.tuner import Tuner
 from sluice.metadata import Stat
 from sluice.storage.journal import Journal, JournalEntry, Span, source_key, upload_journal_path
 from sluice.storage.partial import Partial, unique_name
+from sluice.transports.dav.transport import DavTransport
+from sluice.transports.sftp.transport import SftpTransport
 from sluice.urls import parse_url
 from tests.faults.harness import (
     PIECE,
@@ -31,7 +34,7 @@ from tests.faults.harness import (
     worker_processes,
 )
 from tests.support.daemon import wait_for
-from tests.support.files import MIB, edit_by_mmap, replace_with_twin, write_aged
+from tests.support.files import KIB, MIB, edit_by_mmap, replace_with_twin, write_aged
 from tests.support.outcomes import failure, is_a_sample, succeeded
 from tests.support.relay import Fate
 from tests.support.scripted_http import Reply
@@ -121,30 +124,52 @@ def watch_journal(monkeypatch, flushed, content):
 
 @with_and_without_workers
 async def test_a_downloads_journal_records_only_what_was_flushed(http, here, monkeypatch, workers):
-    place, flushed = http.place(), []
+    """The second half starts during the first flush, and ends only once that has been recorded."""
+    place, flushed, overtaken = http.place(), [], []
     verdicts = watch_journal(monkeypatch, flushed, place.write("f", SIZE))
 
-    def slow_flush(fd):
-        flushed.append(os.pread(fd, SIZE, 0) if os.path.isfile(fd) else b"")
-        time.sleep(0.05)  # more bytes arrive meanwhile
+    async def script(exchange):
+        if exchange.start >= SIZE // 2:
+            await until(lambda: verdicts if exchange.start >= SIZE - PIECE else flushed)
 
+    def has_new_piece():  # two streams ask for a third piece only when one is done
+        return sum(exchange.start >= SIZE // 2 for exchange in http.exchanges) > 2
+
+    def slow_flush(fd):
+        on_disk, early = os.pread(fd, SIZE, 0) if os.path.isfile(fd) else b"", not has_new_piece()
+        flushed.append(on_disk)
+        overtaken.append(early and wait_for(has_new_piece, "a piece to arrive during the flush"))
+
+    http.script = script
     monkeypatch.setattr(os, "fsync", slow_flush)
-    succeeded([await download(http, place, here, bandwidth="12 MB/s", workers=workers)])
-    assert verdicts and all(verdicts)
+    succeeded([await download(http, place, here, streams_per_host=2, workers=workers)])
+    assert overtaken[0] and verdicts and all(verdicts)
 
 
 async def test_an_uploads_journal_records_only_what_the_server_flushed(sftp, here, monkeypatch):
-    place, flushed = sftp.place(), []
+    """The middle piece is sent during the first flush, and the last once that has been recorded."""
+    place, flushed, sent, overtaken, honest = sftp.place(), [], set(), [], SftpTransport.put
     verdicts = watch_journal(monkeypatch, flushed, write_aged(here / "f", SIZE))
+
+    async def put(transport, reader, *rest):
+        if reader.start == SIZE // 2:
+            await until(lambda: flushed)
+        if reader.end == SIZE:
+            await until(lambda: verdicts)
+        stat = await honest(transport, reader, *rest)
+        sent.add(reader.start)
+        return stat
 
     async def script(call):
         if call.name == "fsync":
+            early = SIZE // 2 not in sent
             flushed.append(Path(call.path).read_bytes())
-            await asyncio.sleep(0.05)
+            overtaken.append(early and await until(lambda: SIZE // 2 in sent))
 
     sftp.script = script
-    succeeded([await upload(sftp, place, here, bandwidth="12 MB/s")])
-    assert verdicts and all(verdicts)
+    monkeypatch.setattr(SftpTransport, "put", put)
+    succeeded([await upload(sftp, place, here)])
+    assert overtaken[0] and verdicts and all(verdicts)
 
 
 @pytest.mark.parametrize(
@@ -163,8 +188,12 @@ async def test_a_slow_flush_never_leaves_the_journal_a_tenth_of_the_file_behind(
     async def slow_save(checkpoints):
         nonlocal saved
         spans = checkpoints._spans
-        if len(lags) % 8 == 0:
-            await asyncio.sleep(0.5)  # long enough for most of the file
+        if len(lags) % 8 == 0:  # this flush lasts until the data has run ahead, and has stopped
+            await until(lambda: spans.moved >= min(saved + size / 32, size))
+            moved = None
+            while moved != spans.moved:
+                moved = spans.moved
+                await asyncio.sleep(0.25)
         lags.append(spans.moved - saved)
         saved = spans.moved
         await honest(checkpoints)
@@ -173,7 +202,8 @@ async def test_a_slow_flush_never_leaves_the_journal_a_tenth_of_the_file_behind(
     monkeypatch.setattr(Tuner, "in_flight", 0)  # a busy machine can make loopback look like a long link
     keys = {"piece_size": None, "streams_per_host": 4, "workers": workers}
     succeeded([await direction(server, server.place, here, **keys)])
-    assert max(*lags, size - saved) < size / 10
+    assert lags, "the whole file moved during the first flush"
+    assert lags[0] >= size / 32 and max(*lags, size - saved) < size / 10
 
 
 @pytest.mark.parametrize("algorithm", [None, "adler32"])
@@ -206,10 +236,16 @@ async def test_an_expired_signature_or_an_outage_does_not_cost_what_has_arrived(
 
 
 async def test_a_download_that_proved_wrong_leaves_nothing_to_go_on_from(http, here):
-    place = http.place()
+    place, recorded = http.place(), []
     place.write("f", SIZE)
-    result = await download(http, place, here, checksum="crc32c:0", bandwidth="40 MB/s")
-    failure([result], Kind.CORRUPT)
+
+    async def script(exchange):
+        if exchange.start == SIZE - PIECE and not recorded:
+            recorded.append(await until(lambda: any(path.stat().st_size for path in journals(here))))
+
+    http.script = script
+    failure([await download(http, place, here, checksum="crc32c:0", streams_per_host=1)], Kind.CORRUPT)
+    assert recorded
     assert holds(here, {})
 
 
@@ -280,24 +316,39 @@ async def test_damaged_leftovers_cost_only_the_resume(http, here, damage):
     assert holds(here, {"f": content})
 
 
+def pass_off_as_the_record_of(partial, path):
+    """File systems give an inode number out again when they choose, so change the record instead."""
+    journal = Journal.open(str(path))
+    record = journal.load()
+    assert record.spans
+    journal.save(record._replace(partial=str(partial.stat().st_ino)))
+    journal.close(keep=True)
+
+
 async def test_a_journal_does_not_outlive_its_partial_file(http, here):
-    """A new partial file often gets the inode number of one that was just removed."""
-    place = http.place()
+    """A new partial file may get the inode number of a removed one, and its writer may then be killed."""
+    place, reused = http.place(), threading.Event()
     content = place.write("f", SIZE)
-    await download_half(http, place, here)
-    (partial,) = here.glob("*.part")
+    checksum = f"adler32:{zlib.adler32(content):x}"  # the journal's sums then stand in for the bytes
+    await download_half(http, place, here, checksum=checksum)
+    (partial,), (journal,) = here.glob("*.part"), journals(here)
     os.truncate(partial, 0)
 
     async def script(exchange):
+        await until(reused.is_set)
         await exchange.send(upto=1)
         await exchange.stall()
 
-    http.script = script
-    with in_a_process([Download(place.url("f"), here / "f")], http) as process:
+    http.reset(script)
+    with in_a_process([Download(place.url("f"), here / "f", checksum)], http) as process:
+        await until(lambda: http.exchanges)
+        pass_off_as_the_record_of(partial, journal)
+        reused.set()
         await until(lambda: partial.stat().st_size == SIZE)
         process.kill()
+    assert process.returncode == -signal.SIGKILL and partial.read_bytes()[1:PIECE] == bytes(PIECE - 1)
     http.script = None
-    succeeded([await download(http, place, here)])
+    succeeded([await download(http, place, here, checksum=checksum)])
     assert holds(here, {"f": content})
 
 
@@ -337,27 +388,52 @@ def test_a_journal_of_version_1_still_opens(here, home):
 
 
 @pytest.mark.parametrize("scheme", ["http", "sftp", "file"])
-async def test_two_downloads_to_one_name_do_not_mix(far, here, scheme):
+async def test_two_downloads_to_one_name_do_not_mix(far, here, monkeypatch, scheme):
     server = far(scheme)
     files = server.place.write_tree({"a": SIZE, "b": SIZE})
     batches = [[Download(server.place.url(name), here / "f")] for name in files]
+    side_by_side, honest = [], Partial.publish
+    both_whole = threading.Barrier(2, lambda: side_by_side.extend(map(Path.read_bytes, here.glob("*.part"))))
+
+    def publish(*arguments):
+        both_whole.wait(30)
+        honest(*arguments)
+
+    monkeypatch.setattr(Partial, "publish", publish)
     for results in await asyncio.gather(
         *(carry_out(batch, server, bandwidth="40 MB/s") for batch in batches)
     ):
         succeeded(results)
+    assert sorted(map(zlib.crc32, side_by_side)) == sorted(map(zlib.crc32, files.values()))
     assert any(holds(here, {"f": content}) for content in files.values())
 
 
 @pytest.mark.parametrize("scheme", ["dav", "sftp"])
 @pytest.mark.parametrize("names", ["ab", "aa"])
-async def test_two_uploads_to_one_name_do_not_mix(far, here, scheme, names):
-    server = far(scheme)
-    contents = [write_aged(here / name, SIZE) for name in names]
+async def test_two_uploads_to_one_name_do_not_mix(far, here, monkeypatch, scheme, names):
+    """One starts and ends while the other is in the middle of its data."""
+    server, crawl = far(scheme, relayed=True), Fate(rate=64 * KIB)  # it would outlast the test's time limit
+    contents = {name: write_aged(here / name, SIZE) for name in names}
     slow, quick = ([Upload(here / name, server.place.url("f"))] for name in names)
-    under_way = asyncio.create_task(carry_out(slow, server, bandwidth="12 MB/s"))
-    await asyncio.sleep(0.2)
-    succeeded(await carry_out(quick, server) + await under_way)
-    assert any(holds(server.place.path, {"f": content}) for content in contents)
+    transport = DavTransport if scheme == "dav" else SftpTransport
+    written, honest = set(), transport.put
+
+    async def put(self, reader, url, *rest):
+        written.add(url.name)
+        return await honest(self, reader, url, *rest)
+
+    monkeypatch.setattr(transport, "put", put)
+    server.relay.fate = lambda _: crawl
+    under_way = asyncio.create_task(carry_out(slow, server, streams_per_host=1))
+    await until(lambda: server.relay.carried > 48 * KIB)
+    server.relay.fate = lambda _: Fate()
+    succeeded(await carry_out(quick, server))
+    quick_arrived = (server.place.path / "f").read_bytes() == contents[names[1]]
+    assert quick_arrived and not under_way.done()
+    assert len(written) > 1 and "f" not in written
+    crawl.rate = float("inf")
+    succeeded(await under_way)
+    assert holds(server.place.path, {"f": contents[names[0]]})
 
 
 @pytest.mark.parametrize("scheme", ["scripted dav", "sftp"])  # nginx lists no hidden files
