@@ -148,7 +148,7 @@ async def test_a_downloads_journal_records_only_what_was_flushed(http, here, mon
 
 async def test_an_uploads_journal_records_only_what_the_server_flushed(sftp, here, monkeypatch):
     """The middle piece is sent during the first flush, and the last once that has been recorded."""
-    place, flushed, sent, overtaken, honest = sftp.place(), [], set(), [], SftpTransport.put
+    place, flushed, sent, overtaken, honest = sftp.place(), [], set(), [], SftpTransport.put_part
     verdicts = watch_journal(monkeypatch, flushed, write_aged(here / "f", SIZE))
 
     async def put(transport, reader, *rest):
@@ -156,9 +156,9 @@ async def test_an_uploads_journal_records_only_what_the_server_flushed(sftp, her
             await until(lambda: flushed)
         if reader.end == SIZE:
             await until(lambda: verdicts)
-        stat = await honest(transport, reader, *rest)
+        receipt = await honest(transport, reader, *rest)
         sent.add(reader.start)
-        return stat
+        return receipt
 
     async def script(call):
         if call.name == "fsync":
@@ -167,7 +167,7 @@ async def test_an_uploads_journal_records_only_what_the_server_flushed(sftp, her
             overtaken.append(early and await until(lambda: SIZE // 2 in sent))
 
     sftp.script = script
-    monkeypatch.setattr(SftpTransport, "put", put)
+    monkeypatch.setattr(SftpTransport, "put_part", put)
     succeeded([await upload(sftp, place, here)])
     assert overtaken[0] and verdicts and all(verdicts)
 
@@ -416,13 +416,13 @@ async def test_two_uploads_to_one_name_do_not_mix(far, here, monkeypatch, scheme
     contents = {name: write_aged(here / name, SIZE) for name in names}
     slow, quick = ([Upload(here / name, server.place.url("f"))] for name in names)
     transport = DavTransport if scheme == "dav" else SftpTransport
-    written, honest = set(), transport.put
+    written, honest = set(), transport.put_part
 
-    async def put(self, reader, url, *rest):
-        written.add(url.name)
-        return await honest(self, reader, url, *rest)
+    async def put(self, reader, session):
+        written.add(session.target.name)
+        return await honest(self, reader, session)
 
-    monkeypatch.setattr(transport, "put", put)
+    monkeypatch.setattr(transport, "put_part", put)
     server.relay.fate = lambda _: crawl
     under_way = asyncio.create_task(carry_out(slow, server, streams_per_host=1))
     await until(lambda: server.relay.carried > 48 * KIB)

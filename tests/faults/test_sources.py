@@ -94,25 +94,39 @@ async def test_a_source_that_fails_gives_way_to_the_next_and_what_has_arrived_is
     redirect(http, itertools.chain(mirrors[:1], itertools.repeat(mirrors[1])))
     (result,) = succeeded([await download(http, place, here, attempts=1)])
     assert holds(here, files) and result.moved == SIZE
-    assert len(http.exchanges) == 2
+    assert [exchange.span for exchange in http.exchanges] == [(0, PIECE - 1), (0, 0)]
 
 
-async def test_a_url_that_is_good_for_one_request_survives_a_cut_at_its_source(http, mirrors, here):
-    place, is_first, cuts = http.place(), first(), first()
+async def test_one_cut_does_not_move_a_file_to_another_mirror(http, mirrors, here):
+    place, cuts = http.place(), first()
     files = place.write_tree({"f": SIZE})
-
-    async def once(exchange):
-        location = f"http://localhost:{mirrors[0].port}{exchange.target}"
-        exchange.reply = Reply(302, {"Location": location}) if is_first() else Reply(403)
 
     async def cut(exchange):
         if exchange.start >= 3 * PIECE and cuts():
             await exchange.send(upto=1000)
             exchange.cut()
 
-    http.script, mirrors[0].script = once, cut
-    succeeded([await download(http, place, here)])
-    assert holds(here, files)
+    mirrors[0].script = cut
+    redirect(http, itertools.cycle(mirrors))
+    (result,) = succeeded([await download(http, place, here, streams_per_host=1)])
+    assert holds(here, files) and (result.retries, len(http.exchanges)) == (1, 1)
+
+
+async def test_a_url_that_is_good_for_one_request_survives_a_failure_at_its_source(http, mirrors, here):
+    place, is_first, fails = http.place(), first(), first(2)
+    files = place.write_tree({"f": SIZE})
+
+    async def once(exchange):
+        location = f"http://localhost:{mirrors[0].port}{exchange.target}"
+        exchange.reply = Reply(302, {"Location": location}) if is_first() else Reply(403)
+
+    async def failing(exchange):
+        if exchange.start >= 3 * PIECE and fails():
+            exchange.reply = Reply(500)
+
+    http.script, mirrors[0].script = once, failing
+    succeeded([await download(http, place, here, streams_per_host=1)])
+    assert holds(here, files) and len(http.exchanges) == 2
 
 
 async def test_when_every_source_fails_the_failure_is_that_of_the_url(http, mirrors, here):

@@ -2,7 +2,7 @@
 
 import time
 
-from sluice.errors import Kind, TransferError
+from sluice.errors import TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.transports.contract import Transport
@@ -15,39 +15,36 @@ class Sources:
     Only its failure is the file's. A source has its own host, and so its own streams, limits and health.
     """
 
-    __slots__ = ("_asked", "_has_delivered", "_useless", "current")
-
     def __init__(self, asked: Operation) -> None:
         self.current = self._asked = asked
-        self._has_delivered = False
+        self._has_delivered = self._just_failed = False
+        self._judged_at = 0.0
         self._useless: tuple[Origin, ...] = ()  # those that failed before they had given a byte
 
     def use(self, url: Url) -> None:
         self.current = self._asked if url == self._asked.url else self._asked.branch(url)
-        self._has_delivered = False
+        self._has_delivered = self._just_failed = False
 
     def progressed(self, source: Operation) -> None:
-        self._has_delivered |= source is self.current
+        if source is self.current:
+            self._has_delivered, self._just_failed = True, False
         self._asked.progressed()
-        source.progressed()
 
     async def recover(self, source: Operation, error: TransferError, began: float) -> None:
-        """Wait until `current` is worth trying, or raise. A source that is only busy is kept."""
-        if source is not self.current:  # another piece has met the failure already
-            return
-        if source is self._asked:
+        """Wait until `current` is worth trying, or raise. Calls that failed side by side count as one."""
+        if source is self.current is self._asked:
             await source.recover(error, began)
-        elif error.kind is Kind.BUSY and self._has_delivered:
-            self._has_delivered = False
-            await self._asked.recover(error, began)
-        else:
-            await self._resolve_again(error)
+        elif source is self.current and began >= self._judged_at:
+            # One broken connection is no reason to move: another mirror may have another version.
+            stays = error.passing and not self._just_failed
+            self._just_failed, self._judged_at = True, time.monotonic()
+            await (self._asked.wait_to_retry(error) if stays else self._resolve_again(error))
 
     async def _resolve_again(self, error: TransferError) -> None:
         asked, failed = self._asked, self.current.url
         if not self._has_delivered:
             self._useless += (failed.origin,)
-        self.use(asked.url)
+        self.use(asked.url)  # at once, so that no other piece resolves too
         await asked.wait_to_retry(error)
         try:
             urls = await asked.without_retries().call(Transport.resolve, asked.url)

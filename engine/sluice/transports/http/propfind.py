@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
-from sluice.bounds import MAX_DIRECTORY_ENTRIES, MAX_LISTING_BYTES
+from sluice.bounds import MAX_DIRECTORY_ENTRIES, MAX_LISTING_BYTES, MAX_LISTING_ENTRY_BYTES
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.connector import Connector
@@ -24,7 +24,6 @@ _PROPFIND = (
     b"<prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"
 )
 _START_BYTES = 256
-_MAX_ENTRY_BYTES = 1024**2  # until an entry ends, the parser keeps up to 25 times as much
 # Servers copy names into listings raw, though XML cannot hold them all. Escaped, they mean the same.
 _NOT_PLAIN = re.compile(rb"[^\t\n\r -~]")
 _NOT_PLAIN_OR_PERCENT = re.compile(rb"[^\t\n\r -~]|%")
@@ -64,7 +63,7 @@ async def _read(response: Response, connector: Connector) -> Found:
         if more := [*_entries(parser, literal)]:
             entries += more
             size_at_entry = size
-        if size - size_at_entry > _MAX_ENTRY_BYTES:
+        if size - size_at_entry > MAX_LISTING_ENTRY_BYTES:  # the parser keeps up to 25 times as much
             raise ParseError("it goes on without entries")
         if len(entries) > MAX_DIRECTORY_ENTRIES + 1:
             raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
