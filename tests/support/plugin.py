@@ -63,6 +63,7 @@ class Starter:
         self.environment = {
             "PATH": "/usr/bin:/bin",
             "SLUICE_CONFIG": os.environ["SLUICE_CONFIG"],
+            "SLUICE_SHORTCUTS": os.environ.get("SLUICE_SHORTCUTS", "on"),
             "_CONDOR_JOB_AD": str(sandbox / ".job.ad"),
             "_CONDOR_MACHINE_AD": str(sandbox / ".machine.ad"),
         }

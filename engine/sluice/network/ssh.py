@@ -1,4 +1,4 @@
-"""One ssh connection on a link, through jump hosts if the user's configuration names any."""
+"""One ssh connection, through jump hosts if the user's configuration names any."""
 
 import asyncio
 import functools
@@ -10,10 +10,8 @@ from typing import Any
 import asyncssh
 
 from sluice.errors import Kind, TransferError
-from sluice.network import ssh_identity
+from sluice.network import shortcuts, ssh_identity
 from sluice.network.connector import Connector
-from sluice.network.ssh_receiving import LeanReceiving
-from sluice.network.ssh_sending import LeanSending
 
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # first, because the CPU does them in hardware
 _MAX_JUMPS = 8
@@ -68,7 +66,7 @@ class SshConnection:
         return connection
 
     async def close(self) -> None:
-        """Without a goodbye, which a dead link would never answer."""
+        """Without a disconnect message, which a dead peer would never answer."""
         try:
             await self._finish_logging_in()
         finally:
@@ -87,8 +85,10 @@ class SshConnection:
     async def _connect(self) -> asyncssh.SSHClientConnection:
         origin, ssh = self.connector.route.origin, self.connector.route.settings.ssh
         connection = await self._hop(origin.host, origin.port or ssh.port, origin.user or ssh.user, (), 0)
-        LeanSending(connection)
-        LeanReceiving(connection)
+        if shortcuts.enabled("asyncssh"):
+            from sluice.network import asyncssh_shortcut
+
+            asyncssh_shortcut.install(connection)
         self.connector.established()
         return connection
 
@@ -242,9 +242,8 @@ def _failed_handshake(
     name = _listed_name(options)
     if isinstance(error, asyncssh.KeyExchangeFailed):
         hint = "; its host key may differ from the one in known_hosts" if _is_known(options, trusted) else ""
-        return TransferError(
-            Kind.IDENTITY, f"no ssh agreement with {name}: {error}{hint}", server=options.host
-        )
+        message = f"the ssh handshake with {name} failed in the key exchange: {error}{hint}"
+        return TransferError(Kind.IDENTITY, message, server=options.host)
     if isinstance(error, asyncssh.ChannelOpenError):
         message = f"the jump host {options.tunnel} would not connect to {name}: {error.reason}"
         forbidden = error.code == asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED

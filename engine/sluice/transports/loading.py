@@ -7,6 +7,7 @@ import ssl
 import sys
 from collections.abc import Iterator
 
+from sluice.network import shortcuts
 from sluice.network.connector import Connector
 from sluice.schemes import SCHEMES
 from sluice.transports.contract import Transport
@@ -23,8 +24,9 @@ async def open_transport(connector: Connector) -> Transport:
 
 def load_transport(scheme: str, dedicated_process: bool) -> type[Transport]:
     module, name = _place(scheme)
-    lean = dedicated_process and module not in sys.modules
-    with _without_what_we_never_use(scheme) if lean else contextlib.nullcontext():
+    library = "asyncssh" if SCHEMES[scheme].ssh else "aiohttp"
+    lean = dedicated_process and module not in sys.modules and shortcuts.enabled(library)
+    with _without_what_we_never_use(library) if lean else contextlib.nullcontext():
         transport: type[Transport] = getattr(importlib.import_module(module), name)
     return transport
 
@@ -45,12 +47,12 @@ def _direct_port(connector: Connector) -> int | None:
 
 
 @contextlib.contextmanager
-def _without_what_we_never_use(scheme: str) -> Iterator[None]:
+def _without_what_we_never_use(library: str) -> Iterator[None]:
     """aiohttp parses every system certificate for contexts of its own, and asyncssh runs ldconfig and gcc in
     search of optional ciphers. That is a quarter of either import."""
     owner: object = ssl.SSLContext
     name = "set_default_verify_paths"
-    if SCHEMES[scheme].ssh:
+    if library == "asyncssh":
         owner, name = importlib.import_module("ctypes.util"), "find_library"
     original = getattr(owner, name)
     setattr(owner, name, lambda _: None)

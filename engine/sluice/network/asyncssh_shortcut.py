@@ -1,9 +1,11 @@
-"""A short way through asyncssh for incoming payload. This reaches into its connection, like `ssh_sending`."""
+"""Every use of asyncssh's private parts. Import this only if `shortcuts.enabled("asyncssh")`."""
 
+import contextlib
 import struct
+from operator import attrgetter
 from typing import Any
 
-from asyncssh.constants import MSG_CHANNEL_DATA
+from asyncssh.constants import MSG_CHANNEL_DATA, MSG_IGNORE
 from asyncssh.encryption import GCMEncryption
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -11,9 +13,35 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 _DATA_HEADER = struct.Struct(">BBII")  # the padding's size, the type, the channel and the payload's size
 _LENGTH_BYTES, _TAG_BYTES = 4, 16
 _LEAST_LENGTH = 1024  # shorter packets may well be of another type, which would be decrypted twice
+_RECEIVING_NEEDS = attrgetter(
+    *("_recv_pkthdr", "_inpbuf", "_max_recv_pktlen", "_channels", "_recv_seq", "_finish_recv_packet"),
+    *("_kexinit_received", "_rekey_packets_recv", "_rekey_bytes_recv", "_reset_keepalive_timer"),
+    *(f"_recv_encryption._cipher.{name}" for name in ("_key", "_iv", "_update_iv")),
+)
 
 
-class LeanReceiving:
+def install(connection: Any) -> None:
+    """A direction stays with plain asyncssh if the connection lacks anything that its shortcut needs."""
+    with contextlib.suppress(AttributeError):
+        _omit_empty_packets(connection)
+    with contextlib.suppress(AttributeError):
+        _RECEIVING_NEEDS(connection)
+        _Receiving(connection)
+
+
+def _omit_empty_packets(connection: Any) -> None:
+    """asyncssh sends one before each real packet. They guard only CBC ciphers."""
+    send_packet = connection._send_packet
+
+    def send_unless_empty(kind: int, *rest: object) -> None:
+        if kind != MSG_IGNORE:
+            send_packet(kind, *rest)
+
+    if "-gcm@" in connection.get_extra_info("send_cipher"):
+        connection._send_packet = send_unless_empty
+
+
+class _Receiving:
     """asyncssh copies each packet five times on its way to a channel. Here a run of them is copied once.
 
     Only sound payload under AES-GCM goes this way. Any other packet is left untouched for asyncssh to judge.
@@ -66,10 +94,17 @@ class LeanReceiving:
             padding, kind, number, length = _DATA_HEADER.unpack_from(packet)
             channel, end = channels.get(number), _DATA_HEADER.size + length
             is_payload = kind == MSG_CHANNEL_DATA and padding and end + padding == len(packet)
-            is_awaited = channel and channel._recv_state == "open" and total + length <= channel._recv_window
-            if not (is_payload and is_awaited) or (first and channel is not first):
+            if not (is_payload and _accepts(channel, total + length)) or (first and channel is not first):
                 break
             cipher._update_iv()
             payloads.append(memoryview(packet)[_DATA_HEADER.size : end])
             first, used, total = channel, used + size, total + length
         return first, payloads, used
+
+
+def _accepts(channel: Any, size: int) -> bool:
+    """Channels open after `install`, so their private parts are checked here."""
+    try:
+        return bool(channel._accept_data and channel._recv_state == "open" and size <= channel._recv_window)
+    except AttributeError:
+        return False
