@@ -40,6 +40,17 @@ class Route(NamedTuple):
     buckets: tuple[Bucket, ...] = ()
 
 
+class _Socket(socket.socket):
+    """aiohttp connects every socket that it is given, and ours are connected already."""
+
+    _used = False
+
+    def connect(self, address: Any) -> None:
+        if not self._used:
+            self._used = True
+            super().connect(address)
+
+
 class Names:
     """One look-up serves all of a worker's streams, which also keeps them on one server of a round robin."""
 
@@ -58,10 +69,10 @@ class Names:
         try:
             return list(await asyncio.shield(answer))
         except (OSError, UnicodeError) as error:
-            passing = getattr(error, "errno", None) in (socket.EAI_AGAIN, socket.EAI_SYSTEM)
-            cause = "the name service does not answer" if passing else "check its spelling"
+            temporary = getattr(error, "errno", None) in (socket.EAI_AGAIN, socket.EAI_SYSTEM)
+            cause = "the name service does not answer" if temporary else "check its spelling"
             message = f"cannot find the host {host}; {cause}"
-            raise TransferError(Kind.RESOLUTION, message, passing=passing, server=host) from None
+            raise TransferError(Kind.RESOLUTION, message, passing=temporary, server=host) from None
         finally:
             self._waiting[answer] -= 1
             if not self._waiting[answer]:
@@ -105,7 +116,7 @@ class Connector:
         self.grace = max(self.grace, size / _SERVER_PACE)
 
     def is_draining(self) -> bool:
-        """The kernel takes megabytes at once, and on a slow link only it sees them arrive."""
+        """The kernel takes megabytes at once, and on a slow network only it sees them arrive."""
         acknowledged = 0
         for sock in self._sockets:
             with contextlib.suppress(OSError):  # it has been closed
@@ -179,7 +190,7 @@ class Connector:
         family, kind, protocol, _, peer = candidate
         if peer in self._dialled:
             return self._dialled.pop(peer)
-        sock = socket.socket(family, kind, protocol)
+        sock = _Socket(family, kind, protocol)
         try:
             if self.route.interface:
                 self.route.interface.bind(sock, peer)

@@ -6,6 +6,7 @@ from yarl import URL
 
 from sluice.bounds import MAX_REDIRECTS
 from sluice.errors import Kind, TransferError
+from sluice.network import shortcuts
 from sluice.network.connector import Connector
 from sluice.network.credentials import authorization, host_matches
 from sluice.network.proxies import Proxy, proxy_for
@@ -49,9 +50,9 @@ class Client:
         self.proxy: Proxy | None = None  # of the last request
         self.server = ""  # the Server header of the last answer
 
-    def close(self) -> None:
+    async def close(self) -> None:
         for _, connection in self._connections:
-            connection.abort()
+            await connection.close()
 
     async def send(self, method: str, url: Url, headers: Mapping[str, str], body: Body = None) -> Response:
         """The final response. Redirects keep the method and body; a renewed token is tried once."""
@@ -104,23 +105,23 @@ class Client:
         if address not in self._proxies:
             self._proxies[address] = proxy_for(url.scheme == "https", url.raw_host or "")
         proxy = self.proxy = self._proxies[address]
-        sent = {"Host": _host_header(*address), **_HEADERS, **headers}
+        sent = {"Host": _host_header(*address), **_HEADERS, **headers, **_length_header(method, body)}
         if credentials:
             sent["Authorization"] = credentials
-        target = url.raw_path_qs
-        if proxy and url.scheme == "http":
-            target = f"http://{sent['Host']}{target}"
-            sent |= {"Proxy-Authorization": proxy.authorization} if proxy.authorization else {}
+        if proxy and proxy.authorization and url.scheme == "http":
+            sent["Proxy-Authorization"] = proxy.authorization
+        if not "".join((url.raw_path_qs, *sent.values())).isprintable():
+            raise TransferError(Kind.INVALID, "a name holds a character that cannot stand in an HTTP request")
         try:
             response = None
             if kept := self._free_connection(address):
                 try:
-                    response = await kept.exchange(method, url, target, sent, body)
+                    response = await kept.exchange(method, url, sent, body)
                 except NETWORK_ERRORS:
-                    if kept.heard:  # else the server had closed it as idle, and a new one is no retry
+                    if kept.answered:  # else the server had closed it as idle, and a new one is no retry
                         raise
             if not response:
-                response = await (await self._connect(address, url)).exchange(method, url, target, sent, body)
+                response = await (await self._connect(address, url)).exchange(method, url, sent, body)
         except NETWORK_ERRORS as error:
             raise network_error(error, url.host or "", proxy) from None
         self._connector.activity += 1
@@ -137,11 +138,13 @@ class Client:
 
     async def _connect(self, address: _Address, url: URL) -> Connection:
         """Besides those in use, one connection to the origin is kept: redirects may each lead elsewhere."""
-        self._connections = [entry for entry in self._connections if entry[1].is_connected()]
-        for _, idle in [entry for entry in self._connections if not entry[1].busy][1:]:
-            idle.abort()
+        kept = next((entry for entry in self._connections if entry[1].is_free), None)
+        spare = [entry for entry in self._connections if not entry[1].busy and entry is not kept]
+        for _, connection in spare:
+            await connection.close()
+        self._connections = [entry for entry in self._connections if entry not in spare]
         try:
-            connection = await Connection.open(self._connector, url, self.proxy)
+            connection = await _connection_class().open(self._connector, url, self.proxy)
         except TransferError as error:
             raise (error.reworded(f"the proxy {self.proxy.url}: {error}") if self.proxy else error) from None
         self._connections.append((address, connection))
@@ -157,9 +160,23 @@ class Client:
             raise
 
 
+def _connection_class() -> type[Connection]:
+    if not shortcuts.enabled("aiohttp"):
+        return Connection
+    from sluice.transports.http.aiohttp_shortcut import DirectConnection
+
+    return DirectConnection
+
+
 def _host_header(scheme: str, authority: str) -> str:
     """A signature covers it without the default port."""
     return authority.removesuffix(":443" if scheme == "https" else ":80")
+
+
+def _length_header(method: str, body: Body) -> dict[str, str]:
+    if body is None:
+        return {} if method in ("GET", "HEAD") else {"Content-Length": "0"}
+    return {"Content-Length": str(len(body) if isinstance(body, bytes) else body.size)}
 
 
 def _same_origin(one: URL, other: URL) -> bool:

@@ -1,40 +1,37 @@
-"""One HTTP/1.1 connection, on aiohttp's protocol and parser.
-
-aiohttp's session is left out. Its deadlines, redirects, decompression and silent retries would all have to be
-turned off, and it takes over a quarter of a small file's CPU time.
-"""
+"""One HTTP/1.1 connection, on the public API of aiohttp and asyncio."""
 
 import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Protocol, Self
 
-from aiohttp import ClientError, StreamReader
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import HttpProcessingError, RawResponseMessage
+import aiohttp
+from aiohttp.abc import AbstractResolver
+from multidict import CIMultiDictProxy
 from yarl import URL
 
 from sluice.bounds import MAX_HEADER_BYTES
-from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connector
 from sluice.network.proxies import Proxy
 from sluice.network.tls import tls_context
+from sluice.storage.pieces import Writer
 from sluice.tasks import to_the_end
 
-NETWORK_ERRORS = (ClientError, HttpProcessingError, OSError)
+NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 _SHORT_BODY = 16 * 1024
-_CONTINUE_PATIENCE = 2.0  # for a server that ignores Expect
-_MOST_INTERIM_ANSWERS = 1000
+_CONTINUE = b"HTTP/1.1 100 Continue"
+_CONTINUE_TIMEOUT = 2.0  # for a server that ignores Expect
 
 
 class StreamedBody(Protocol):
     size: int
     is_brief: bool  # it fits in one write, so no answer can overtake it
 
-    async def send(self, connection: "Connection", head: bytes) -> None: ...
+    def chunks(self) -> AsyncIterator[bytes]:
+        """At least one, from the first byte."""
 
 
 Body = bytes | StreamedBody | None
@@ -43,49 +40,43 @@ Body = bytes | StreamedBody | None
 class Response:
     """The status and headers. Leaving its `with` frees the connection, or drops it if a body is unread."""
 
-    __slots__ = (
-        "_chunked",
-        "connection",
-        "content",
-        "content_length",
-        "headers",
-        "method",
-        "redirects",
-        "status",
-        "url",
-    )
-
     def __init__(
         self,
         connection: "Connection",
         method: str,
         url: URL,
-        message: RawResponseMessage,
-        content: StreamReader,
+        status: int,
+        headers: CIMultiDictProxy[str],
+        content: aiohttp.StreamReader,
     ) -> None:
-        self.connection: Connection | None = connection
+        self.connection = connection
         self.method = method
         self.url = url
-        self.status = message.code
+        self.status = status
         self.redirects: tuple[int, ...] = ()  # the statuses that led here
-        self.headers = message.headers
+        self.headers = headers
         self.content = content
-        self._chunked = message.chunked
-        length = message.headers.get("Content-Length")  # the parser has checked it
+        length = headers.get("Content-Length")  # the parser has checked it
         self.content_length = None if length is None else int(length)
+        self._released = False
 
     @property
     def ok(self) -> bool:
         return self.status < 400
 
     @property
+    def is_chunked(self) -> bool:
+        codings = ",".join(self.headers.getall("Transfer-Encoding", ()))
+        return codings.rpartition(",")[2].strip(" \t").lower() == "chunked"
+
+    @property
+    def ends_with_connection(self) -> bool:
+        return self.content_length is None and not self.is_chunked
+
+    @property
     def may_be_cut(self) -> bool:
         """Of a body that has been read: nothing but a break of the TLS connection has shown its end."""
-        return (
-            self.content_length is None
-            and not self._chunked
-            and bool(self.connection and self.connection.cut_off)
-        )
+        return self.ends_with_connection and self.connection.lacks_closing_alert
 
     async def discard(self) -> None:
         """Reading a short body to its end is cheaper than a new connection."""
@@ -94,9 +85,9 @@ class Response:
                 await self.content.read()
 
     def release(self) -> None:
-        if self.connection:
+        if not self._released:
+            self._released = True
             self.connection.release()
-            self.connection = None
 
     def __enter__(self) -> "Response":
         return self
@@ -105,160 +96,248 @@ class Response:
         self.release()
 
 
-class Connection(ResponseHandler):
-    def __init__(self, connector: Connector) -> None:
-        super().__init__(asyncio.get_running_loop())
-        self.busy = True
-        self.heard = False  # some of the answer to the last request
-        self.cut_off = False  # it ended without TLS's closing alert
-        self._tls: ssl.SSLObject | None = None
-        self._connector = connector
-        self._expects_continue = False
-        self._sending: asyncio.Task[None] | None = None
-        self._writable = asyncio.Event()
-        self._writable.set()
+def _shut_down(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
 
-    def __bool__(self) -> bool:
-        return True  # aiohttp's queue would make it false while empty
 
-    @classmethod
-    async def open(cls, connector: Connector, url: URL, proxy: Proxy | None) -> "Connection":
-        """For an https URL, through a tunnel if there is a proxy."""
-        first = URL(proxy.url) if proxy else url
-        host, ca_file = first.raw_host or "", connector.route.settings.tls.ca_file
-        context = tls_context(ca_file) if "https" in (first.scheme, url.scheme) else None
-        sock = await connector.connect(host, first.port or 0)
-        connector.established()
-        connection = cls(connector)
-        await connection._take(sock, context if first.scheme == "https" else None, host)
-        if proxy and url.scheme == "https":
-            connection = await connection._tunnel(url, proxy, context)
-        transport: Any = connection.transport
-        if transport and url.scheme == "https" and connector.pacer:
-            transport.set_read_buffer_limits(high=connector.quantum)  # or TLS would read far ahead, in bursts
+class _NoLookUp(AbstractResolver):
+    """The socket is connected already, so any address of its family will do."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._family = sock.family
+
+    async def resolve(self, host: str, port: int = 0, family: int = 0) -> list[Any]:
+        address = {"host": "::" if self._family == socket.AF_INET6 else "0.0.0.0", "port": port}
+        return [{"hostname": host, "family": self._family, "proto": 0, "flags": 0, **address}]
+
+    async def close(self) -> None:
+        pass
+
+
+class _OneSocket(aiohttp.TCPConnector):
+    """aiohttp adds TLS and a proxy's tunnel. It gets no second socket, so it cannot retry unseen."""
+
+    def __init__(self, sock: socket.socket, on_connected: Callable[[asyncio.Transport], None]) -> None:
+        super().__init__(
+            limit=1, resolver=_NoLookUp(sock), use_dns_cache=False, socket_factory=self._hand_over
+        )
+        self.unused: socket.socket | None = sock
+        self._on_connected = on_connected
+
+    def _hand_over(self, _: object) -> socket.socket:
+        sock, self.unused = self.unused, None
+        if not sock:
+            raise ConnectionResetError
+        return sock
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Any:
+        """uvloop logs a traceback if it is cancelled as a handshake ends, so that is cut off instead."""
+        if not (sock := self.unused):
+            return await super().connect(*args, **kwargs)
+        connecting = asyncio.create_task(self._connect_and_report(*args, **kwargs))
+        try:
+            return await asyncio.shield(connecting)
+        except asyncio.CancelledError:
+            _shut_down(sock)
+            connecting.add_done_callback(
+                lambda done: done.cancelled() or done.exception() or done.result().close()
+            )
+            await to_the_end(asyncio.wait([connecting]))
+            raise
+
+    async def _connect_and_report(self, *args: Any, **kwargs: Any) -> Any:
+        connection = await super().connect(*args, **kwargs)
+        if connection.transport:
+            self._on_connected(connection.transport)
         return connection
 
-    async def _take(self, sock: socket.socket, context: Any, host: str) -> None:
-        """uvloop logs a traceback if it is cancelled as a handshake ends, so that is cut off instead."""
-        name = host.rstrip(".") if context else None
-        taking = asyncio.ensure_future(
-            self._loop.create_connection(lambda: self, sock=sock, ssl=context, server_hostname=name)
-        )
-        try:
-            await asyncio.shield(taking)
-        except asyncio.CancelledError:
-            with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
-            try:
-                await to_the_end(asyncio.gather(taking, return_exceptions=True))
-            finally:
-                self.abort()
-            raise
 
-    async def _tunnel(self, url: URL, proxy: Proxy, context: Any) -> "Connection":
-        address = f"{url.host_subcomponent}:{url.port}"
-        headers = {"Host": address} | (
-            {"Proxy-Authorization": proxy.authorization} if proxy.authorization else {}
-        )
-        inner = Connection(self._connector)
+class Connection(asyncio.Protocol):
+    """A session of one socket. It stands between the transport and aiohttp's protocol, to see what aiohttp
+    does not tell: whether an answer has begun, and how the connection ended."""
+
+    def __init__(
+        self, connector: Connector, sock: socket.socket, proxy: Proxy | None, route: dict[str, Any]
+    ) -> None:
+        self.busy = True
+        self.answered = False  # some of the answer to the last request has come
+        self.lacks_closing_alert = False
+        self._error: Exception | None = None  # what broke the connection, or the request's body
+        self._socket = sock
+        self._connector = connector
+        self._proxy = proxy
+        self._route = route
+        self._loop = asyncio.get_running_loop()
+        self._pool = _OneSocket(sock, self._watch)
+        self._session: aiohttp.ClientSession | None = None
+        self._session_response: aiohttp.ClientResponse | None = None
+        self._response: Response | None = None
+        self._transport: asyncio.Transport | None = None
+        self._disconnected = asyncio.Event()
+        self._disconnected.set()
+        self._reusable = True
+
+    @classmethod
+    async def open(cls, connector: Connector, url: URL, proxy: Proxy | None) -> Self:
+        """For an https URL, through a tunnel if there is a proxy."""
+        first = URL(proxy.url) if proxy else url
+        route: dict[str, Any] = {"server_hostname": (url.raw_host or "").rstrip(".")}
+        if "https" in (first.scheme, url.scheme):
+            route["ssl"] = tls_context(connector.route.settings.tls.ca_file)
+        if proxy:
+            login = {"Proxy-Authorization": proxy.authorization} if proxy.authorization else None
+            route |= {"proxy": first, "proxy_headers": login}
+        sock = await connector.connect(first.raw_host or "", first.port or 0)
+        connector.established()
+        connection = cls(connector, sock, proxy, route)
         try:
-            status = (await self.exchange("CONNECT", url, address, headers, None)).status
-            if status != 200 or not self.transport:
-                kind = Kind.AUTHENTICATION if status in (401, 407) else Kind.CONTACT
-                message = f"it would not connect to {url.host} (HTTP {status})"
-                raise TransferError(kind, message, passing=status >= 500, code=status, server=url.host)
-            name = (url.raw_host or "").rstrip(".")
-            secured = await self._loop.start_tls(self.transport, inner, context, server_hostname=name)
+            await connection._start(url)
         except BaseException:
-            self.abort()
+            await connection.close()
             raise
-        if secured:
-            inner.connection_made(secured)
-        return inner
+        return connection
+
+    async def _start(self, url: URL) -> None:
+        """A session makes its handshakes with the first request."""
+
+    def _watch(self, transport: Any) -> None:
+        self._transport, self._inner = transport, transport.get_protocol()
+        self._tls: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
+        self.lacks_closing_alert = self._tls is not None
+        self._disconnected.clear()
+        transport.set_protocol(self)
+        # Or TLS would read far ahead, in bursts. Both event loops have this call, but neither documents it.
+        if self._connector.pacer and hasattr(transport, "set_read_buffer_limits"):
+            transport.set_read_buffer_limits(high=self._connector.quantum)
+
+    def is_connected(self) -> bool:
+        return self._transport is not None and not self._transport.is_closing()
 
     @property
     def is_free(self) -> bool:
-        return not self.busy and self.is_connected() and not self.should_close
+        return not self.busy and self.is_connected()
 
-    async def exchange(
-        self, method: str, url: URL, target: str, headers: Mapping[str, str], body: Body
-    ) -> Response:
-        self.busy, self.heard = True, False
-        self._expects_continue = "Expect" in headers
-        self.set_response_params(
-            skip_payload=method == "HEAD",
-            read_until_eof=True,
-            auto_decompress=False,  # a .tar.gz served as Content-Encoding: gzip must arrive packed
-            read_bufsize=min(self._connector.quantum, 256 * 1024),
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-        )
-        head = _head(method, target, headers, body)
-        go_on = None
+    async def exchange(self, method: str, url: URL, headers: Mapping[str, str], body: Body) -> Response:
+        self.busy, self.answered = True, False
+        timer = self._loop.call_later(_CONTINUE_TIMEOUT, self._continue) if "Expect" in headers else None
         try:
-            if body is None or isinstance(body, bytes):
-                self.write(head + (body or b""))
-            elif body.is_brief:
-                await body.send(self, head)
-            else:
-                go_on = asyncio.Event()
-                self._sending = asyncio.create_task(self._send(body, head, go_on))
-            for _ in range(_MOST_INTERIM_ANSWERS):
-                message, content = await self.read()
-                if message.code >= 200:
-                    return Response(self, method, url, message, content)
-                if go_on:
-                    go_on.set()
-            raise TransferError(Kind.TRANSFER, "the server sends interim answers without end", passing=True)
-        except BaseException:
+            self._response = await self._request(method, url, headers, body)
+        except BaseException as error:
+            self.busy = False
             self.abort()
+            if not isinstance(error, aiohttp.ClientConnectionError):
+                raise
+            await self._disconnected.wait()  # a write can fail before we learn why, as after a TLS alert
+            if self._error:
+                raise self._error from None
             raise
         finally:
-            if self._sending and self._sending.cancel():  # the server answered before it had the whole body
-                self.force_close()
-            self._sending = None
+            if timer:
+                timer.cancel()
+        self._fail_broken_body()
+        return self._response
 
-    async def _send(self, body: StreamedBody, head: bytes, go_on: asyncio.Event) -> None:
+    def _fail_broken_body(self) -> None:
+        """aiohttp would take a reset for the end of a body that has no stated length."""
+        response = self._response
+        if self._error and response and (response.ends_with_connection or not response.content.is_eof()):
+            response.content.set_exception(self._error)
+
+    def _continue(self) -> None:
+        """aiohttp would wait for ever."""
+        if self.is_connected() and not self.answered:
+            self._inner.data_received(_CONTINUE + b"\r\n\r\n")
+
+    async def _request(self, method: str, url: URL, headers: Mapping[str, str], body: Body) -> Response:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=self._pool,
+            timeout=aiohttp.ClientTimeout(),  # none: the worker keeps the deadline
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=["Content-Type"],
+        )
+        data = body if body is None or isinstance(body, bytes) else self._until_answered(body)
+        self._reusable = data is body
+        options = self._route | self._parser_options()
+        response = self._session_response = await self._session.request(
+            method, self._stand_in(url), headers=headers, data=data, allow_redirects=False, **options
+        )
+        return Response(self, method, url, response.status, response.headers, response.content)
+
+    def _stand_in(self, url: URL) -> URL:
+        """aiohttp refuses some addresses that we take, such as 127.1. Only a proxy needs the real name."""
+        return url if self._proxy else url.with_host("connected.invalid")
+
+    def _parser_options(self) -> dict[str, Any]:
+        return {
+            "read_until_eof": True,
+            "auto_decompress": False,  # a .tar.gz served as Content-Encoding: gzip must arrive packed
+            "read_bufsize": min(self._connector.quantum, 256 * 1024),
+            "max_line_size": MAX_HEADER_BYTES,
+            "max_field_size": MAX_HEADER_BYTES,
+        }
+
+    async def _until_answered(self, body: StreamedBody) -> AsyncIterator[bytes]:
         try:
-            if self._expects_continue:
-                self.write(head)
-                head = b""
-                self._loop.call_later(_CONTINUE_PATIENCE, go_on.set)
-                await go_on.wait()
-            await body.send(self, head)
+            async for chunk in body.chunks():
+                yield chunk
+                if self._response:
+                    return
         except Exception as error:
-            self.set_exception(error)
+            self._error = error
+            raise
+        self._reusable = True
 
-    def write(self, data: bytes) -> None:
-        """A lost connection is for the reading side to report, since an answer or an alert may say why."""
-        if self.transport and not self.transport.is_closing():
-            self.transport.write(data)
-
-    async def drain(self) -> None:
-        await self._writable.wait()
-
-    def pause_writing(self) -> None:
-        self._writable.clear()
-
-    def resume_writing(self) -> None:
-        self._writable.set()
+    async def divert(self, response: Response, writer: Writer, taken: int) -> bool:
+        """Write the rest of a body, after the `taken` bytes, if there is a quicker way than `content`."""
+        return False
 
     def release(self) -> None:
-        self.busy = False
-        if self.should_close:
-            self.abort()  # closing would wait for the server's half of a TLS goodbye
+        self.busy, self._response = False, None
+        if self._session_response:
+            self._session_response.release()
+        if not (self._reusable and self.is_connected()):
+            self.abort()
+
+    def abort(self) -> None:
+        """Closing would wait for the server's half of a TLS shutdown."""
+        transport, self._transport = self._transport, None
+        if transport and transport.is_closing():  # asyncio may raise if it is aborted now
+            _shut_down(self._socket)
+        elif transport:
+            transport.abort()
+
+    async def close(self) -> None:
+        self.abort()
+        if self._pool.unused:
+            self._socket.close()
+        await self._disconnected.wait()
+        await (self._session or self._pool).close()
 
     def data_received(self, data: bytes) -> None:
-        if data and not self.heard:
-            self.heard = True
+        if not self.busy:  # it would pass for the answer to the next request
+            self.abort()
+            return
+        if not self.answered:
+            self.answered = True
             # XRootD puts `Connection: Close` in its 100 Continue, and the parser would then stop.
             if data.startswith(b"HTTP/1.1 100 ") and (end := data.find(b"\r\n\r\n")) > 0:
-                data = b"HTTP/1.1 100 Continue" + data[end:]
-        super().data_received(data)
+                data = _CONTINUE + data[end:]
+        self._inner.data_received(data)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self._tls = transport.get_extra_info("ssl_object")
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._tls and self._transport and self.busy and not exc:
+            self.lacks_closing_alert = not self._read_to_the_closing_alert(self._tls)
+        self._transport, self._error = None, self._error or exc
+        self._disconnected.set()
+        self._fail_broken_body()
+        self._inner.connection_lost(exc)
 
     def _read_to_the_closing_alert(self, tls: ssl.SSLObject) -> bool:
         """No event loop tells whether there was one, and uvloop drops what it holds for a paused reader."""
@@ -268,23 +347,3 @@ class Connection(ResponseHandler):
         except ssl.SSLError as error:
             return isinstance(error, ssl.SSLZeroReturnError)
         return True
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        if self._tls and self.busy and not exc:
-            self.cut_off = not self._read_to_the_closing_alert(self._tls)
-        # aiohttp would take a reset for the end of a body that has no stated length.
-        if exc and self._payload and not self._payload.is_eof():
-            self._payload.set_exception(exc)
-        self._writable.set()
-        super().connection_lost(exc)
-
-
-def _head(method: str, target: str, headers: Mapping[str, str], body: Body) -> bytes:
-    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items())]
-    if body is not None or method in ("MKCOL", "MOVE", "DELETE"):
-        lines.append(
-            f"Content-Length: {0 if body is None else len(body) if isinstance(body, bytes) else body.size}"
-        )
-    if not all(map(str.isprintable, lines)):
-        raise TransferError(Kind.INVALID, "a name holds a character that cannot stand in an HTTP request")
-    return "\r\n".join([*lines, "", ""]).encode()

@@ -6,7 +6,6 @@ import time
 from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
-from aiohttp.http import HttpProcessingError
 
 from sluice.errors import Kind, TransferError
 from sluice.network.proxies import Proxy
@@ -50,13 +49,13 @@ def status_error(response: Response, proxy: Proxy | None) -> TransferError:
     other = (Kind.TRANSFER, "the server failed", True)
     if status < 500:
         other = (Kind.TRANSFER, "the server gave an unexpected answer to {method}", False)
-    kind, cause, passing = _STATUSES.get(status, other)
+    kind, cause, temporary = _STATUSES.get(status, other)
     if response.method == "PUT":
         cause = _PUT_CAUSES.get(status, cause)
     host = response.url.host
     message = f"{cause.format(method=response.method)} (HTTP {status} from {host}{_through(proxy)})"
     wait = _retry_after(response.headers.get("Retry-After", "").strip())
-    return TransferError(kind, message, passing=passing, retry_after=wait, code=status, server=host)
+    return TransferError(kind, message, passing=temporary, retry_after=wait, code=status, server=host)
 
 
 def withheld_credentials(host: str) -> TransferError:
@@ -83,18 +82,23 @@ def _retry_after(text: str) -> float | None:
 
 
 def network_error(error: BaseException, host: str, proxy: Proxy | None) -> TransferError:
+    if proxy and isinstance(error, aiohttp.ClientHttpProxyError):
+        status = error.status
+        kind = Kind.AUTHENTICATION if status in (401, 407) else Kind.CONTACT
+        message = f"the proxy {proxy.url}: it would not connect to {host} (HTTP {status})"
+        return TransferError(kind, message, passing=status >= 500, code=status, server=host)
     causes = []
-    link: BaseException | None = error
-    while link and link not in causes:
-        causes.append(link)
-        link = link.__cause__
+    inner: BaseException | None = error
+    while inner and inner not in causes:
+        causes.append(inner)
+        inner = inner.__cause__
     for cause in causes:
         if isinstance(cause, aiohttp.ClientError):  # some pass for ssl's own, without their details
             continue
         if isinstance(cause, ssl.SSLError) and (refusal := _tls_refusal(cause, host)):
             return refusal
     code = next((cause.errno for cause in causes if isinstance(cause, OSError) and cause.errno), 0)
-    if isinstance(error, HttpProcessingError):
+    if isinstance(error, aiohttp.ClientResponseError):
         what = "gave an answer that is not HTTP, or whose headers are too long"
     elif code and not any(isinstance(cause, ssl.SSLError) for cause in causes):
         what = f"broke the connection ({os.strerror(code)})"
@@ -119,7 +123,7 @@ def _tls_refusal(error: ssl.SSLError, host: str) -> TransferError | None:
         message = f"{host} wants a client certificate, or refused ours ({reason}); check X509_USER_PROXY"
         return TransferError(Kind.AUTHENTICATION, message, server=host)
     if "version" in reason or "handshake failure" in reason:
-        message = f"no TLS agreement with {host} ({reason}); check the scheme and the port"
+        message = f"the TLS handshake with {host} failed ({reason}); check the scheme and the port"
         return TransferError(Kind.IDENTITY, message, server=host)
     return None
 

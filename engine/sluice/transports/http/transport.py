@@ -38,7 +38,7 @@ class HttpTransport(Transport):
         self._wants_digests = True
 
     async def close(self) -> None:
-        self.client.close()
+        await self.client.close()
 
     async def resolve(self, url: Url) -> list[Url]:
         source = (await self.stat(url, digests=False)).source
