@@ -3,6 +3,8 @@ import json
 import re
 import time
 
+import aiohttp
+import asyncssh
 import pytest
 
 from sluice_cli.doctor.server import check_buffer
@@ -51,6 +53,24 @@ def test_a_machine_with_no_settings_is_well(doctor, sluice_without_htcondor):
 def test_each_fault_comes_with_its_fix(doctor, site_file, settings, topic, level, said):
     site_file.write_text(settings)
     assert said in verdicts(doctor(status=int(level == "problem")), topic, level)
+
+
+def test_each_librarys_version_and_way_are_told(doctor, monkeypatch, workdir):
+    monkeypatch.delenv("SLUICE_SHORTCUTS", raising=False)
+    versions = [f"{library.__name__} {library.__version__}" for library in (aiohttp, asyncssh)]
+    told = verdicts(doctor(), "libraries", "ok")
+    assert all(f"{version}: shortcuts are on" in told for version in versions)
+
+    (workdir / "sitecustomize.py").write_text("import aiohttp; aiohttp.__version__ = '99.0'")
+    monkeypatch.setenv("PYTHONPATH", str(workdir))
+    output = doctor()
+    assert re.fullmatch(
+        "aiohttp 99.0: public API only.* tested only .*", verdicts(output, "libraries", "note")
+    )
+    assert versions[1] in verdicts(output, "libraries", "ok")
+
+    monkeypatch.setenv("SLUICE_SHORTCUTS", "off")
+    assert verdicts(doctor(), "libraries", "note").count("SLUICE_SHORTCUTS turns the shortcuts off") == 2
 
 
 def test_a_site_file_that_jobs_cannot_read_is_found(doctor, site_file):

@@ -36,10 +36,13 @@ def _import_everything() -> None:
     import classad2
 
     import sluice
+    from sluice.network import shortcuts
 
     classad2.parseOne("[]")
+    unused = tuple(f".{library}_shortcut" for library in shortcuts.TESTED if not shortcuts.enabled(library))
     for module in pkgutil.walk_packages(sluice.__path__, "sluice."):
-        importlib.import_module(module.name)
+        if not module.name.endswith(unused):
+            importlib.import_module(module.name)
 
 
 def _give_system_programs_their_own_libraries() -> None:

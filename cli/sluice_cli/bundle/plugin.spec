@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 
-from PyInstaller.utils.hooks import collect_submodules
+from PyInstaller.utils.hooks import collect_submodules, copy_metadata
 
 # Every manylinux system has these. Copies from the building machine would need its newer glibc.
 LEFT_TO_THE_SYSTEM = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
@@ -25,7 +25,8 @@ analysis = Analysis(
     [os.path.join(SPECPATH, "entry.py")],
     # The first two import their modules by name. classad2's C code imports htcondor2, and crashes without it.
     hiddenimports=[*collect_submodules("sluice", on_error="raise"), *collect_submodules("asyncssh"), "htcondor2"],
-    datas=[(os.path.abspath("carried"), "carried")],
+    # The engine learns these versions from the metadata, before it imports the libraries.
+    datas=[(os.path.abspath("carried"), "carried"), *copy_metadata("aiohttp"), *copy_metadata("asyncssh")],
     excludes=UNUSED,
 )
 libraries = [slimmed(*entry) for entry in analysis.binaries if entry[0] not in LEFT_TO_THE_SYSTEM]

@@ -12,6 +12,7 @@ from sluice.config import Named
 from sluice.errors import one_line
 from sluice_cli.doctor.condor import check_condor
 from sluice_cli.doctor.credentials import check_keys, check_tokens
+from sluice_cli.doctor.libraries import check_libraries
 from sluice_cli.doctor.machine import check_interfaces, check_node_directory, check_site_files
 from sluice_cli.doctor.server import check_server
 from sluice_cli.doctor.verdict import Verdict, problem
@@ -50,6 +51,7 @@ def _checks(flags: Flags, url: str | None) -> Iterator[tuple[str, Iterable[Verdi
         return
     remote = parse_remote(url, settings) if url else None
     yield "settings", check_site_files(settings)
+    yield "libraries", check_libraries()
     yield "htcondor", check_condor(settings)
     yield "node", check_node_directory(settings)
     yield "interfaces", check_interfaces(settings)

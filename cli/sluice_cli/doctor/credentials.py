@@ -89,7 +89,7 @@ def _check_proxy(path: str) -> Verdict:
         return problem(str(error), fix)
     except (OSError, ValueError):
         return warning(f"X509_USER_PROXY names {path}, which holds no readable certificate", fix)
-    expiry = min(link.not_valid_after_utc for link in chain)
+    expiry = min(certificate.not_valid_after_utc for certificate in chain)
     return _lifetime(f"the X.509 proxy {path}", expiry.timestamp(), fix)
 
 

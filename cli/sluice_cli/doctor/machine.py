@@ -1,4 +1,4 @@
-"""The site's files, the node directory and the network cards."""
+"""The site's files, the node directory and the network interfaces."""
 
 import os
 import shlex
