@@ -56,7 +56,7 @@ def damaged(samples, *insertions):
 
 
 def _field(usual):
-    return st.just(usual) | st.sampled_from(["", "0", "-1", "99", "10000", "x"])
+    return st.just(usual) | st.sampled_from(["", "0", "-1", "99", "10000", "9" * 20, "9" * 400, "x"])
 
 
 odd_dates = st.text(max_size=30) | st.builds(

@@ -175,6 +175,7 @@ def test_dates_are_read_in_all_three_formats(any_time, near_time):
 
 @seeded
 @given(any_date)
+@example("Sun, 06 Nov 1994 08:49:37 " + "9" * 400)
 def test_any_text_is_a_date_that_a_file_can_have_or_none(text):
     assert abs(http_date(text) or 0) < 10**12
 

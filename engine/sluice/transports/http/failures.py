@@ -39,7 +39,7 @@ _PUT_CAUSES = {
 def http_date(text: str | None) -> float | None:
     parts = parsedate_tz(text) if text else None
     try:
-        return mktime_tz(parts) if parts else None
+        return seconds if parts and abs(seconds := mktime_tz(parts)) < 10**12 else None
     except (OverflowError, ValueError):
         return None
 
