@@ -242,7 +242,17 @@ def _interfaces() -> Iterator[Scenario]:
     yield Scenario("interfaces-https-disk", "https", "direct", HUGE, rows, targets, disk=True)
 
 
-_GROUPS = (_speed, _start, _tenfold, _memory, _trees, _deltas, _limits, _node, _misses, _cards, _interfaces)
+def _shortcuts() -> Iterator[Scenario]:
+    rows, sizes = entries("public-api"), {"large": HUGE, "small": MANY, "tiny": TINY}
+    for scheme, direction, size in product(("https", "sftp"), DIRECTIONS, sizes):
+        name = f"shortcuts-{scheme}-{direction}-{size}"
+        yield Scenario(name, scheme, "direct", sizes[size], rows, upload=DIRECTIONS[direction])
+
+
+_GROUPS = (
+    *(_speed, _start, _tenfold, _memory, _trees, _deltas),
+    *(_limits, _node, _misses, _cards, _interfaces, _shortcuts),
+)
 SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group()}
 
 

@@ -22,6 +22,7 @@ class Tool:
 
 TOOLS = {
     "sluice": Tool("sluice-plugin", plugins.sluice, peer=False),
+    "public-api": Tool("sluice-plugin", plugins.sluice_without_shortcuts, peer=False),
     "library": Tool("python", ours.library, peer=False),
     "cp": Tool("sluice", ours.cp, peer=False),
     "bundle": Tool(ours.BUNDLE, plugins.sluice, peer=False),

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -61,6 +62,11 @@ def sluice(job: Job) -> Command:
         "_CONDOR_JOB_AD": write(job, ".job.ad", to_toml(owner)),
     }
     return Command(_arguments(job, requests), job.sandbox, environment)
+
+
+def sluice_without_shortcuts(job: Job) -> Command:
+    command = sluice(job)
+    return replace(command, environment={**command.environment, "SLUICE_SHORTCUTS": "off"})
 
 
 def curl(job: Job) -> Command:
