@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from sluice import Download, Kind, Result, TransferError, Upload
-from sluice.batch.transfer import Transfer
+from sluice.batch.transfer import File, Transfer
 from sluice.batch.work_queue import WorkQueue
-from sluice.urls import parse_url
+from sluice.file_transfer.progress import ProgressTracker
+from sluice.urls import file_url, parse_url
 
 
 class Item:
@@ -104,3 +105,21 @@ async def test_a_failed_upload_stops_nothing_and_a_bug_is_a_failure_without_its_
     await failing.end(KeyError("secret"))
     message = str(failing.transfer.result.error)
     assert following in started and "KeyError" in message and "secret" not in message
+
+
+@pytest.mark.parametrize(("done", "failed"), [([], [0, 1]), ([0], [1]), ([0, 1], [0, 1])])
+async def test_a_failure_of_shared_work_is_never_lost(done, failed):
+    queue, files = WorkQueue(4, keep_going=True), []
+    for name in "ab":
+        request = Download(f"http://host/{name}", name)
+        transfer = Transfer(request, Result(request), False, hosts=None)
+        files.append(File(transfer, parse_url(request.url), file_url(name), None, ProgressTracker(None)))
+
+    async def work():
+        for index in done:
+            files[index].withdraw()
+        raise TransferError(Kind.FORBIDDEN, "it cannot be listed")
+
+    queue.add_shared(files, work)
+    await queue.wait()
+    assert [index for index, file in enumerate(files) if file.transfer.result.error] == failed

@@ -54,13 +54,12 @@ class WorkQueue:
         self.add(files[0].transfer, files[0].remote, shared, urgent=True)
 
     async def on_behalf_of(self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
-        """A failure of the work is that of every file which is not done."""
+        """A failure of the work is that of every file which is not done, or else of all: it is never lost."""
         try:
             await work(*args)
         except Exception as error:
-            for file in files:
-                if not file.done:
-                    self.fail_file(file, as_transfer_error(error))
+            for file in [file for file in files if not file.done] or files:
+                self.fail_file(file, as_transfer_error(error))
 
     def fail(self, transfer: Transfer, error: TransferError, url: Url | None = None) -> None:
         """After one download has failed for good, the others stop. Uploads all get their chance."""
