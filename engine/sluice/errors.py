@@ -1,10 +1,8 @@
 """The one exception that the engine raises or reports, and the kinds that callers can act on."""
 
-import contextlib
 import enum
 import errno
 import os
-from collections.abc import Iterator
 from typing import Self
 
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -90,12 +88,18 @@ def local_error(error: OSError, path: str) -> TransferError:
     return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
 
 
-@contextlib.contextmanager
-def local_errors(path: str = "") -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise local_error(error, path or error.filename or "") from None
+class local_errors:
+    """Translates an OSError in its block. It wraps every file, so it is a class: a generator is slower."""
+
+    def __init__(self, path: str = "") -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, OSError):
+            raise local_error(error, self._path or error.filename or "") from None
 
 
 def as_transfer_error(error: BaseException) -> TransferError:

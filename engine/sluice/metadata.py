@@ -46,11 +46,13 @@ def settling_time(age: float, needed: float = SETTLING_SECONDS) -> float:
     return min(max(needed - age, 0.0), needed)
 
 
+def local_version(status: os.stat_result) -> str:
+    times = f":{status.st_mtime_ns}:{status.st_ctime_ns}" if modes.S_ISREG(status.st_mode) else ""
+    return f"{status.st_dev}:{status.st_ino}{times}"
+
+
 def local_stat(status: os.stat_result) -> Stat:
-    kind = kind_of(status.st_mode)
-    version = f"{status.st_dev}:{status.st_ino}"
-    if kind == "file":
-        version += f":{status.st_mtime_ns}:{status.st_ctime_ns}"
+    kind, version = kind_of(status.st_mode), local_version(status)
     needed = _FINE_SETTLING_SECONDS if status.st_ctime_ns % 10**9 else SETTLING_SECONDS
     settles_in = settling_time(time.time() - status.st_ctime, needed)
     mode = modes.S_IMODE(status.st_mode)

@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
-from sluice.errors import local_errors
 from sluice.file_transfer.checkpoints import Checkpoints, may_go_on_later
 from sluice.file_transfer.local_disk import LocalDisk
 from sluice.file_transfer.progress import FileCounter
@@ -26,24 +26,28 @@ class Destination:
     resumable: bool
     _journal: Journal | None = None
 
-    @contextlib.asynccontextmanager
-    async def opened(self, private: bool) -> AsyncIterator[None]:
-        with local_errors(self.path):
-            self.partial = Partial(self.path, private)
-            keep = True  # until it is known to be nobody else's
-            try:
-                await self.partial.avoid_live_writers()
-                keep = False
-                if self.partial.inherited:
-                    self._journal = Journal.open(self.partial.journal_path)
-                yield
-            except BaseException as ending:
-                keep |= may_go_on_later(ending) and bool(self._journal and self._journal.load())
-                raise
-            finally:
-                if self._journal:
-                    self._journal.close(keep)
-                self.partial.close(keep)
+    async def open(self, private: bool) -> Self:
+        self.partial = Partial(self.path, private)
+        try:
+            await self.partial.avoid_live_writers()
+        except BaseException:
+            self.partial.close(keep=True)  # it may be another writer's
+            raise
+        if self.partial.inherited:
+            self._journal = Journal.open(self.partial.journal_path)
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, ending: BaseException | None, trace: object) -> None:
+        keep = False
+        try:
+            keep = bool(self._journal and ending and may_go_on_later(ending) and self._journal.load())
+        finally:
+            if self._journal:
+                self._journal.close(keep)
+            self.partial.close(keep)
 
     def empty(self) -> None:
         if self._journal:

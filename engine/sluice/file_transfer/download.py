@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from sluice.errors import Kind, TransferError
+from sluice.errors import Kind, TransferError, local_errors
 from sluice.file_transfer.checkpoints import may_go_on_later
 from sluice.file_transfer.destination import Destination
 from sluice.file_transfer.operation import Operation
@@ -61,13 +61,14 @@ class FileDownload:
 
     async def run(self, fetch: Callable[[], Awaitable[Verified]] | None = None) -> Verified:
         """`fetch` may wrap our own. If the source is a directory, this returns without leaving anything."""
-        async with self.destination.opened(private=self.operation.host.traits.has_modes):
+        destination, private = self.destination, self.operation.host.traits.has_modes
+        with local_errors(destination.path), await destination.open(private):
             while True:
                 began = time.monotonic()
                 try:
                     fetched = await (fetch or self.fetch)()
                     if fetched.stat.kind == "file":
-                        await self.destination.publish(fetched.stat)
+                        await destination.publish(fetched.stat)
                     elif fetched.stat.kind != "directory":
                         raise TransferError(Kind.INVALID, "it is not a regular file")
                     return fetched
@@ -75,7 +76,7 @@ class FileDownload:
                     await asyncio.sleep(later.delay)
                 except TransferError as error:
                     await self._prepare_another_try(error, began)
-                self.destination.empty()
+                destination.empty()
 
     async def _prepare_another_try(self, error: TransferError, began: float) -> None:
         if error.kind is Kind.BAD_RANGE and self.ranged:

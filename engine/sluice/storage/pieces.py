@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat, local_stat
+from sluice.metadata import Stat, local_version
 from sluice.storage.checksums import EMPTY_SUMS, Data, summer
 from sluice.storage.disk import Disk, DiskCall
 
@@ -191,5 +191,6 @@ class Reader(Piece):
         return data
 
     def check_unchanged(self) -> None:
-        if not local_stat(os.fstat(self.fd)).same_as(self.stat):
+        now = os.fstat(self.fd)
+        if (now.st_size, local_version(now)) != (self.stat.size, self.stat.version):
             raise changed(self.file.label)

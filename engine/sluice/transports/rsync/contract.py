@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from sluice.errors import TransferError
-from sluice.metadata import Stat, local_stat
+from sluice.metadata import Stat, local_version
 from sluice.storage.pieces import NO_FILE, UNBOUNDED, Piece
 from sluice.urls import Url
 
@@ -74,6 +74,6 @@ def new_meter() -> Piece:
 
 def is_unchanged(path: str, stat: Stat) -> bool:
     try:
-        return local_stat(os.stat(path)).version == stat.version
+        return local_version(os.stat(path)) == stat.version
     except OSError:
         return False
