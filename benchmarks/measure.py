@@ -20,6 +20,7 @@ TICK = 0.02
 MEMORY_INTERVAL = 0.1
 MEMORY_DUTY = 0.01  # the share of one core that sampling may take
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_OPEN = 434  # on every architecture
 # Entering a namespace and changing user take longer than some of the commands, so clients wait at a gate.
 _GATE = f'ulimit -n 1024 && echo ready && read go && exec "$@" >{LOG} 2>&1 </dev/null'
 
@@ -126,7 +127,7 @@ def _watch(
 ) -> tuple[float, int]:
     pids = [client.pid for client in clients]
     with contextlib.ExitStack() as stack:
-        running = {stack.enter_context(open(os.pidfd_open(pid), "rb", buffering=0)) for pid in pids}
+        running = {stack.enter_context(open(_pidfd_open(pid), "rb", buffering=0)) for pid in pids}
         start = time.monotonic()
         for client in clients:
             assert client.stdin
@@ -145,6 +146,14 @@ def _watch(
                 peak = max(peak, descendants.memory())
                 memory_due = now + max(MEMORY_INTERVAL, (time.thread_time() - before) / MEMORY_DUTY)
     return now, peak
+
+
+def _pidfd_open(pid: int) -> int:
+    """`os` lacks it in a Python built for old systems, such as conda-forge's."""
+    fd: int = ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if fd < 0:
+        raise BenchmarkError(f"cannot watch a client: {os.strerror(ctypes.get_errno())}")
+    return fd
 
 
 def _all_pids() -> set[int]:

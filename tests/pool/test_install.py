@@ -1,6 +1,5 @@
 """The admins' page, from the install to the way back, with its commands as they stand there."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -19,13 +18,12 @@ pytestmark = [pytest.mark.pool, pytest.mark.timeout(600)]
 PAGE = CHECKOUT / "docs/admins.md"
 
 
-def download_wheels(pool, directory):
+def download_wheels(directory):
     """The pool reaches no index, so pip there gets what the project needs from a directory."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     needed = project["project"]["dependencies"] + project["build-system"]["requires"]
-    version = re.search(r"3\.\d+", pool.run("/usr/bin/python3", "--version"))[0]
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", directory]
-    options = ["--python-version", version, "--constraint", write_constraints(directory)]
+    options = ["--constraint", write_constraints(directory)]
     subprocess.run([*pip, *options, *needed], check=True, env=MACHINE_ENVIRONMENT)
 
 
@@ -35,12 +33,12 @@ def test_the_install_the_trial_and_the_way_back_work_as_written(start_pool, sshd
     pool = start_pool(machines={"ep1": quick_restarts}, installed=False, transforms=False)
     machine, clone, wheels = pool.machines["ep1"], pool.directory / "clone", pool.new_directory()
     shutil.copytree(CHECKOUT, clone, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    download_wheels(pool, wheels)
+    download_wheels(wheels)
 
     def as_root(script):
         master = (machine.logs / "pid").read_text().strip()
         on_machine = ("nsenter", f"--target={master}", "--mount", "--root", "env", f"--chdir={clone}")
-        offline = ("PATH=/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}")
+        offline = ("PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}")
         return pool.run(*on_machine, *offline, "sh", "-ec", script, user="root")
 
     def schemes():

@@ -32,7 +32,7 @@ def need_old_rsync():
 
 def need_bundle_tools():
     need_program("objdump", "binutils")
-    need_file(Path(*map(sysconfig.get_config_var, ("LIBDIR", "INSTSONAME"))), "python3-dev")
+    need_file(Path(*map(sysconfig.get_config_var, ("LIBDIR", "INSTSONAME"))), "libpython3.14")
 
 
 def need_user_namespaces():

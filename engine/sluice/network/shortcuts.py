@@ -5,7 +5,7 @@ import os
 import sys
 
 SWITCH = "SLUICE_SHORTCUTS"  # in the environment, so that workers inherit it
-TESTED = {"aiohttp": "3.14.5", "asyncssh": "2.26.0"}  # as in requirements.lock
+TESTED = {"aiohttp": "3.14.5", "asyncssh": "2.26.1"}  # as in requirements.lock
 
 
 def switched_off() -> bool:
