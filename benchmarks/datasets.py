@@ -28,7 +28,7 @@ class Dataset:
         traits = [trait for trait in ("mixed", "tree", "sparse") if getattr(self, trait)]
         return "-".join([str(self.files), str(self.size), *traits, str(self.seed)])
 
-    def scaled(self, factor: float) -> "Dataset":
+    def scaled(self, factor: float) -> Dataset:
         """One file changes in size, and many files in number."""
         files = 1 if self.files == 1 else max(round(self.files * factor), 2)
         size = round(self.size * factor) if self.files == 1 else self.size * files // self.files

@@ -83,7 +83,7 @@ def load(path: Path) -> Report:
         }
         rows, verdicts = [Row(**row) for row in saved["rows"]], [Verdict(**v) for v in saved["verdicts"]]
         return Report(saved["command"], saved["machine"], saved["scale"], rows, verdicts, Results(trials))
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise BenchmarkError(f"{path} is not a file that --json wrote") from None
 
 
@@ -115,7 +115,7 @@ def compare(before: Report, after: Report) -> str:
 def table(header: list[str], rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines)
 
 
 def _rows(scenario: Scenario, results: Results) -> Iterator[Row]:

@@ -24,7 +24,7 @@ class Local:
         name = os.path.basename(self.path)
         return None if name in _NO_NAME else name
 
-    def child(self, name: str) -> "Local":
+    def child(self, name: str) -> Local:
         return Local(os.path.join(self.path, name))
 
     def __str__(self) -> str:
@@ -49,7 +49,7 @@ class Remote:
     def has_directories(self) -> bool:
         return self.url.origin.traits.lists_directories
 
-    def child(self, name: str) -> "Remote":
+    def child(self, name: str) -> Remote:
         path, mark, query = self.text, "", ""
         if self.url.origin.traits.has_query:
             path, mark, query = self.text.partition("#")[0].partition("?")

@@ -30,7 +30,7 @@ class Stat(NamedTuple):
     coarse: bool = True  # `version` may be no more than a size and a second, which another file can share
     source: Url | None = None  # where the answer came from, if not from the URL that was asked
 
-    def same_as(self, other: "Stat") -> bool:
+    def same_as(self, other: Stat) -> bool:
         if (self.size, self.version) != (other.size, other.version):
             return False
         theirs = dict(other.digests)

@@ -37,7 +37,7 @@ class Scheme:
     window = 3 * MIB  # what one stream keeps in flight, with stock TCP buffers
     top_rate = 1e9  # bytes a second that the first streams are sized for
 
-    def but(self, **traits: object) -> "Scheme":
+    def but(self, **traits: object) -> Scheme:
         assert traits.keys() <= vars(Scheme).keys(), traits
         scheme = Scheme()
         vars(scheme).update(vars(self), **traits)

@@ -3,16 +3,13 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Tasks:
     """A task group that fails with the first error itself, and never swallows a cancellation.
 
-    asyncio's own group does both wrongly for us before Python 3.13: when a child fails while the
-    group is being cancelled, or while it is exiting, the parent's count of cancellations goes astray.
+    asyncio's own group wraps errors, and lets a child's failure take the place of a cancellation.
     """
 
     __slots__ = ("_error", "_helpers", "_interrupted", "_parent", "_running")
@@ -24,11 +21,11 @@ class Tasks:
         self._parent: asyncio.Task[Any] | None = None
         self._interrupted = False
 
-    async def __aenter__(self) -> "Tasks":
+    async def __aenter__(self) -> Tasks:
         self._parent = asyncio.current_task()
         return self
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """The group waits for `work` before it ends."""
         task = asyncio.create_task(work)
         self._running.add(task)
@@ -76,7 +73,7 @@ class Tasks:
             raise failure
 
 
-async def to_the_end(work: Awaitable[T]) -> T:
+async def to_the_end[T](work: Awaitable[T]) -> T:
     """Let `work` finish even if the caller is cancelled, so that what it uses can then be closed safely."""
     future = asyncio.ensure_future(work)
     cancelled = None
@@ -106,7 +103,7 @@ async def with_grace(work: Coroutine[Any, Any, object], seconds: float) -> None:
         raise
 
 
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 256) -> None:
+async def for_each[T](items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 256) -> None:
     """The first error ends the rest."""
     waiting = iter(items)
 
@@ -119,6 +116,6 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
             tasks.start(run(item))
 
 
-async def in_thread(function: Callable[..., T], *args: object) -> T:
+async def in_thread[T](function: Callable[..., T], *args: object) -> T:
     """Run a blocking call. It has ended by the time this raises, so its descriptors may be closed."""
     return await to_the_end(asyncio.get_running_loop().run_in_executor(None, function, *args))

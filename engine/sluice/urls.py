@@ -36,7 +36,7 @@ class Origin(NamedTuple):
     user: str | None = None
     password: str | None = None
     token_name: str | None = None
-    referrer: "Origin | None" = None  # it redirected us here, and any credentials are its own
+    referrer: Origin | None = None  # it redirected us here, and any credentials are its own
 
     @property
     def traits(self) -> Scheme:
@@ -68,7 +68,7 @@ class Url:
         return os.fsdecode(unquote_to_bytes(self.path)) if "%" in self.path else self.path
 
     @property
-    def parent(self) -> "Url":
+    def parent(self) -> Url:
         return Url(self.origin, self.path.rstrip("/").rpartition("/")[0] or "/", self.query)
 
     @property
@@ -81,7 +81,7 @@ class Url:
         query = "&".join(part for part in self.query.split("&") if not _GRANTS_ACCESS.match(part))
         return f"{self.origin.user or ''}@{self.origin!r}{self.path}?{query}"
 
-    def child(self, name: str) -> "Url":
+    def child(self, name: str) -> Url:
         """The URL of a literal name, or relative path, in this directory."""
         return Url(self.origin, f"{self.path.rstrip('/')}/{escape(name)}", self.query)
 

@@ -15,7 +15,7 @@ SITE_DIRECTORY = "/etc/sluice"
 def advert() -> str:
     try:
         chosen, node_directory = _skim_site_files()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         chosen, node_directory = _load_site_files()
     schemes = [scheme for scheme in PLUGIN_SCHEMES if chosen is None or scheme in chosen]
     if "nodelocal" in schemes and not (node_directory and os.path.isdir(node_directory)):

@@ -22,7 +22,7 @@ class Context:
     settings: Settings
 
     @classmethod
-    def load(cls, sandbox: Sandbox) -> "Context":
+    def load(cls, sandbox: Sandbox) -> Context:
         job = Job.from_environment()
         return cls(job, sandbox, load_settings(*_curl_settings(job), *sandbox.existing(SETTINGS)))
 

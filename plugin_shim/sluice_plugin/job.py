@@ -17,7 +17,7 @@ class Job:
     machine: AdFile
 
     @classmethod
-    def from_environment(cls) -> "Job":
+    def from_environment(cls) -> Job:
         return cls(
             AdFile("job ad", os.environ.get("_CONDOR_JOB_AD")),
             AdFile("machine ad", os.environ.get("_CONDOR_MACHINE_AD")),

@@ -35,7 +35,7 @@ class Sandbox:
     call_files: tuple[str, str]  # the -infile and the -outfile
 
     @classmethod
-    def of_call(cls, infile: str, outfile: str) -> "Sandbox":
+    def of_call(cls, infile: str, outfile: str) -> Sandbox:
         """The working directory, spelled as in the ads even if a symbolic link leads to it."""
         infile, outfile = os.path.abspath(infile), os.path.abspath(outfile)
         spelled = os.path.dirname(infile)

@@ -125,5 +125,5 @@ def worker_processes(parent="self"):
 def _read(path):
     try:
         return path.read_bytes()
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return b""

@@ -51,7 +51,7 @@ class Background:
             try:
                 if self._serving:  # it may have been accepted just before `stop`
                     await serve(reader, writer)
-            except (ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            except ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError:
                 pass
             except Exception as mistake:
                 self._mistakes.append(mistake)

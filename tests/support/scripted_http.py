@@ -68,9 +68,9 @@ class Exchange:
             await self.receive()
             try:
                 self.reply = getattr(self, f"_{self.method.lower()}")()
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 self.reply = Reply(409 if self.method in ("PUT", "MKCOL") else 404, body=b"nothing here")
-            except (FileExistsError, IsADirectoryError):
+            except FileExistsError, IsADirectoryError:
                 self.reply = Reply(405)
             except OSError as error:
                 self.reply = Reply(507 if error.errno == errno.ENOSPC else 500)

@@ -39,7 +39,7 @@ class Seaweed(Daemon):
     def _stores(self, key, content):
         try:
             self.request("PUT", key, content)
-        except (OSError, http.client.HTTPException):
+        except OSError, http.client.HTTPException:
             return False
         return True
 

@@ -29,7 +29,7 @@ class GroupRecord:
         return self.attempts[-1] if self.attempts else Attempt(scope="")
 
     @classmethod
-    def load(cls, path: Path) -> "GroupRecord":
+    def load(cls, path: Path) -> GroupRecord:
         try:
             fields = json.loads(read_text(path))
             if (version := fields.pop("version")) != VERSION:
@@ -40,7 +40,7 @@ class GroupRecord:
                 for each in fields.pop("attempts")
             )
             return cls(**fields, attempts=attempts)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise misuse(f"{path} is damaged; remove it and run `sluice dag write` again") from None
 
     def save(self, path: Path) -> None:

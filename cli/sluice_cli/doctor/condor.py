@@ -146,7 +146,7 @@ def _output(command: list[str], **options: Any) -> str:
             check=True,
             **options,
         )
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return ""
     return os.fsdecode(done.stdout)
 

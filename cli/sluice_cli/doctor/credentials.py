@@ -87,7 +87,7 @@ def _check_proxy(path: str) -> Verdict:
         chain = x509.load_pem_x509_certificates(Path(path).read_bytes())
     except TransferError as error:
         return problem(str(error), fix)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return warning(f"X509_USER_PROXY names {path}, which holds no readable certificate", fix)
     expiry = min(certificate.not_valid_after_utc for certificate in chain)
     return _lifetime(f"the X.509 proxy {path}", expiry.timestamp(), fix)
@@ -96,7 +96,7 @@ def _check_proxy(path: str) -> Verdict:
 def _token_expiry(header: str) -> float | None:
     try:
         return float(json.loads(base64.urlsafe_b64decode(header.split(".")[1] + "=="))["exp"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return None
 
 

@@ -88,7 +88,7 @@ class Batch:
             self._planners[name] = planner_named(name)(self._coordinator, self._mover)
         return self._planners[name]
 
-    def _kept_files(self) -> "KeptFiles":
+    def _kept_files(self) -> KeptFiles:
         if not self._kept:
             from sluice.nodelocal.kept_files import KeptFiles
 

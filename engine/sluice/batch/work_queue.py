@@ -5,14 +5,13 @@ import functools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVarTuple
+from typing import Any
 
 from sluice.batch.transfer import File, Transfer
 from sluice.errors import TransferError, as_transfer_error
 from sluice.urls import Origin, Url
 
-Args = TypeVarTuple("Args")
-Work = Callable[[*Args], Awaitable[object]]
+type Work[*Args] = Callable[[*Args], Awaitable[object]]
 
 
 class _HostQueue:
@@ -35,7 +34,7 @@ class WorkQueue:
         self._idle.set()
         self.stopped: dict[bool, TransferError] = {}  # why downloads (False) or uploads (True) were stopped
 
-    def add(
+    def add[*Args](
         self, transfer: Transfer, url: Url, work: Work[*Args], *args: *Args, urgent: bool = False
     ) -> None:
         """`url` picks the queue, and is named if the work fails."""
@@ -49,11 +48,11 @@ class WorkQueue:
         self._idle.clear()
         self._add_runner(queue)
 
-    def add_shared(self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
+    def add_shared[*Args](self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
         shared = functools.partial(self.on_behalf_of, files, work, *args)
         self.add(files[0].transfer, files[0].remote, shared, urgent=True)
 
-    async def on_behalf_of(self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
+    async def on_behalf_of[*Args](self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
         """A failure of the work is that of every file which is not done, or else of all: it is never lost."""
         try:
             await work(*args)

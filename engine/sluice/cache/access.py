@@ -47,7 +47,7 @@ class CacheAccess:
 
             await keep_upload(cache, operation, path, sent)
 
-    def _cache_for(self, url: Url, result: Result) -> "NodeCache | None":
+    def _cache_for(self, url: Url, result: Result) -> NodeCache | None:
         """A cache that is on but cannot be used leaves a note in the result."""
         if not (self._directory and self._cap) or url.origin is LOCAL:
             return None

@@ -44,7 +44,7 @@ class Entry:
             raise
 
     @classmethod
-    def open(cls, path: str) -> "Entry | None":
+    def open(cls, path: str) -> Entry | None:
         try:
             return cls(path)
         except OSError:
@@ -66,7 +66,7 @@ class Entry:
             spans = [Span(*map(int, span)) for span in fields["spans"]]
             url, sealed = str(fields["url"]), bool(fields["sealed"])
             return Contents(url, fields["source"], fields["size"], spans, sealed)
-        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        except OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError:
             return None  # root lists what any user may have written
 
     def save(self, contents: Contents) -> None:

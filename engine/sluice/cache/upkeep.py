@@ -4,15 +4,13 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from sluice.cache import NAME
 from sluice.cache.entry import Contents, Entry
 from sluice.cache.store import Store, Stored
 from sluice.errors import TransferError
 from sluice.storage.node_directory import for_each_user
-
-Value = TypeVar("Value")
 
 
 class Listed(NamedTuple):
@@ -69,7 +67,7 @@ def prune(node_directory: str, cap: int) -> list[Stored]:
     return _gather(node_directory, lambda store: store.evict(victims.get(os.geteuid(), [])))
 
 
-def _gather(node_directory: str, work: Callable[[Store], list[Value]]) -> list[Value]:
+def _gather[Value](node_directory: str, work: Callable[[Store], list[Value]]) -> list[Value]:
     as_root = os.geteuid() == 0
 
     def visit(user_directory: str) -> list[Value]:

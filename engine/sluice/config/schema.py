@@ -84,10 +84,10 @@ class Settings:
     nraorsync: Nraorsync = field(default=Nraorsync())
     log: Log = field(default=Log())
     plugin: Plugin = field(default=Plugin())
-    layers: "tuple[Layer, ...]" = field(default=(), repr=False, compare=False)  # as read; the site's first
-    _by_host: "dict[str, Settings]" = field(default_factory=dict, init=False, repr=False, compare=False)
+    layers: tuple[Layer, ...] = field(default=(), repr=False, compare=False)  # as read; the site's first
+    _by_host: dict[str, Settings] = field(default_factory=dict, init=False, repr=False, compare=False)
 
-    def for_host(self, host: str) -> "Settings":
+    def for_host(self, host: str) -> Settings:
         """The settings in force for one host, with the site's ceilings applied.
 
         Raises TransferError if the site allows, for this host, none of the interfaces that were asked for.
@@ -100,7 +100,7 @@ class Settings:
             self._by_host[host] = self.with_entries(host_entries(self.layers, host), layers=())
         return self._by_host[host]
 
-    def after_redirect(self, referrer: str, host: str) -> "Settings":
+    def after_redirect(self, referrer: str, host: str) -> Settings:
         """The referrer's settings hold where the tables of `host` say nothing, but for its addresses."""
         if not self.layers:
             return self
@@ -116,7 +116,7 @@ class Settings:
         found = [table[name].value for layer in self.layers for table in layer.values() if name in table]
         return [value for index, value in enumerate(found) if value and value not in found[:index]]
 
-    def with_entries(self, entries: "Mapping[str, Entry]", **changes: Any) -> "Settings":
+    def with_entries(self, entries: Mapping[str, Entry], **changes: Any) -> Settings:
         for name, entry in entries.items():
             section, key = name.split(".")
             changes[section] = changes.get(section, getattr(self, section))._replace(**{key: entry.value})

@@ -62,7 +62,7 @@ class Pull(GroupTransfer):
                 status = os.lstat(staged)
                 if modes.S_ISREG(status.st_mode):
                     arrivals.append((file, staged, status.st_size))
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 if file.name in unchanged:
                     arrivals.append((file, None, os.lstat(file.path).st_size))
         return arrivals

@@ -4,7 +4,7 @@ import asyncio
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
-from sluice.batch.work_queue import Args, Work
+from sluice.batch.work_queue import Work
 from sluice.delta.group_transfer import GroupTransfer
 from sluice.delta.groups import Group, PlannedFile, Roots, Strategy, place, worth_a_run
 from sluice.delta.server import Server, may_be_a_link
@@ -70,7 +70,7 @@ class Router:
         """For so many files that the other side lacks."""
         return self.server.sftp and not worth_a_run(files, self._tuner.round_trip)
 
-    def listing(self, work: Work[*Args], *args: *Args) -> Work[()]:
+    def listing[*Args](self, work: Work[*Args], *args: *Args) -> Work[()]:
         """Wrap work that finds files. Groups wait for all such work."""
         self._listing += 1
 

@@ -38,7 +38,7 @@ class Server:
         self._listings: dict[Url, Listing] = {}
 
     @classmethod
-    async def meet(cls, operation: Operation) -> "Server":
+    async def meet(cls, operation: Operation) -> Server:
         server = cls(operation.url.origin, await operation.call(RsyncCalls.survey), operation.host.memory)
         if server.lacking and not server.sftp:
             why = f"the server offers no SFTP with this key, and {server.lacking} has no rsync"

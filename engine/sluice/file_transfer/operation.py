@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from sluice.errors import Kind, TransferError
 from sluice.hosts.backoff import Backoff, GaveUp, check_restarts, give_up, needs_restart
@@ -14,9 +14,7 @@ from sluice.hosts.streams import Lease
 from sluice.model import Result
 from sluice.urls import Url
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Method = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
+type Method[**P, T] = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
 
 CLEAN_UP_SECONDS = 3.0
 _orders = itertools.count()
@@ -39,22 +37,22 @@ class Operation:
 
     def branch(
         self, url: Url | None = None, final: Callable[[TransferError], bool] | None = None
-    ) -> "Operation":
+    ) -> Operation:
         """One with attempts of its own, which does not retry the failures that are `final`."""
         branch = Operation(self._hosts, url or self.url, self.result)
         branch.order, branch._final = self.order, final
         return branch
 
-    def without_retries(self) -> "Operation":
+    def without_retries(self) -> Operation:
         return self.branch(final=lambda _: True)
 
-    def retrying_only_outages(self) -> "Operation":
+    def retrying_only_outages(self) -> Operation:
         """For a question that the work can do without, and that a server may answer with any error."""
         return self.branch(
             final=lambda error: error.kind is Kind.TRANSFER and not isinstance(error, HostFault)
         )
 
-    async def call(self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
+    async def call[**P, T](self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """Call a method of `Transport` until it works, has failed for good, or the file must begin again."""
         while True:
             lease = await self.host.streams.brief()
@@ -65,7 +63,7 @@ class Operation:
                     raise
                 await self.recover(error, lease.began)
 
-    async def retry(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def retry[T](self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat `work` until it works or has failed for good."""
         while True:
             began = time.monotonic()
@@ -74,7 +72,7 @@ class Operation:
             except TransferError as error:
                 await self.recover(error, began)
 
-    async def attempt(self, lease: Lease, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
+    async def attempt[**P, T](self, lease: Lease, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """One call, which gives the lease back. Arguments go by position."""
         try:
             answer: T = await self.host.attempt(lease, method.__name__, args)
@@ -128,6 +126,6 @@ async def briefly(clean_up: Awaitable[object], seconds: float = CLEAN_UP_SECONDS
     try:
         async with asyncio.timeout(seconds):
             await clean_up
-    except (TransferError, TimeoutError):
+    except TransferError, TimeoutError:
         return False
     return True

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.checkpoints import Checkpoints
@@ -17,14 +16,12 @@ from sluice.storage.pieces import Piece
 from sluice.tasks import Tasks
 from sluice.transports.contract import PartRules
 
-P = TypeVar("P", bound=Piece)
-
 _LOOK_AGAIN_SECONDS = 0.05
 _ANY_PARTS = PartRules()
 _ENDS_ALL_PIECES = (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE)
 
 
-class Pieces(Generic[P]):
+class Pieces[P: Piece]:
     def __init__(
         self,
         sources: Sources,

@@ -51,7 +51,7 @@ class Host:
         most_streams: int,
         memory: int,
         rate_limit: float | None,
-        open_stream: Callable[["Host", Interface | None], Stream | None],
+        open_stream: Callable[[Host, Interface | None], Stream | None],
         on_retry: OnRetry,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:

@@ -91,5 +91,5 @@ def _parse(data: bytes) -> tuple[float, Posting] | None:
         }
         streams = {host: (max(0, int(a)), max(0, int(b))) for host, (a, b) in fields["streams"].items()}
         return (float(fields["until"]), Posting(rates, streams)) if fields["format"] == FORMAT else None
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+    except ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError:
         return None

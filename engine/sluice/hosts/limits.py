@@ -45,7 +45,7 @@ class Limiter:
         """This batch's part of the connections that all batches on the machine may have to `host`."""
         return self._share().streams(host, cap, open_now, wanted) if host else wanted
 
-    def _share(self) -> "NodeShare":
+    def _share(self) -> NodeShare:
         if not self._node:
             from sluice.hosts.node_share import NodeShare
 

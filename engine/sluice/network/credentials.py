@@ -67,7 +67,7 @@ def _read_token(path: str) -> str:
     if token.startswith("{"):
         try:
             token = json.loads("".join(lines))["access_token"].strip()
-        except (ValueError, KeyError, AttributeError, RecursionError):
+        except ValueError, KeyError, AttributeError, RecursionError:
             token = ""
     return _checked(token, path)
 

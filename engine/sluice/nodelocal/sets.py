@@ -46,7 +46,7 @@ class Sets:
         self._cleanup = contextlib.ExitStack()
 
     @classmethod
-    def of_caller(cls, node: Node) -> "Sets":
+    def of_caller(cls, node: Node) -> Sets:
         if not node.directory:
             why = "nodelocal:// needs node.directory, which this machine's settings do not have"
             raise TransferError(Kind.INVALID, f"{why}; use a server, or require another machine")
@@ -176,7 +176,7 @@ def _writer_key(writer: str | None) -> str | None:
 def _listing(directory: Path) -> list[str]:
     try:
         return sorted(os.listdir(directory))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
 
 

@@ -60,7 +60,7 @@ def read_checked_line(data: bytes) -> Any:
     return json.loads(text) if text and checksum == b"%08x" % zlib.crc32(text) else None
 
 
-def open_upload_journal(source: str, destination: str) -> "Journal | None":
+def open_upload_journal(source: str, destination: str) -> Journal | None:
     """Those of uploads that nobody has come back to are removed on the way."""
     path = upload_journal_path(source, destination)
     ours = Journal.open(path)
@@ -80,7 +80,7 @@ class Journal:
         self._fd = fd
 
     @classmethod
-    def open(cls, path: str | None) -> "Journal | None":
+    def open(cls, path: str | None) -> Journal | None:
         """None where a journal cannot be had: that costs only the resume."""
         if not path or not os.path.isabs(path):
             return None

@@ -5,11 +5,8 @@ import os
 import re
 import stat as modes
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from sluice.errors import Kind, TransferError, local_error
-
-Value = TypeVar("Value")
 
 _USER_DIRECTORY = re.compile(r"user-(0|[1-9][0-9]*)")
 
@@ -37,7 +34,7 @@ def private_directory(node_directory: str) -> str:
     raise TransferError(Kind.FORBIDDEN, f"{path} {why}, so it is not used; have the admin remove it")
 
 
-def for_each_user(node_directory: str, work: Callable[[str], Value]) -> list[Value]:
+def for_each_user[Value](node_directory: str, work: Callable[[str], Value]) -> list[Value]:
     """Run `work` on the caller's private directory, or for root on every user's.
 
     Root works with each owner's rights, so a link that a user left leads nowhere that they could not go.

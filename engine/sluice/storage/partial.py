@@ -51,7 +51,7 @@ def open_locked(path: str, mode: int, only_new: bool = False) -> Locked | None:
         # Its last holder may have given it the final name between our open and our lock.
         if os.path.samestat(status, os.lstat(path)) and (created or _is_ours(status)):
             return Locked(fd, status, created)
-    except (BlockingIOError, FileNotFoundError):
+    except BlockingIOError, FileNotFoundError:
         pass
     except OSError:  # a file system without locks
         if created:

@@ -147,7 +147,7 @@ class RemoteWorker:
                 transport.abort()
             self._reaping = asyncio.create_task(self._reap(self._process))
 
-    async def _reap(self, process: "subprocess.Popen[bytes]") -> None:
+    async def _reap(self, process: subprocess.Popen[bytes]) -> None:
         """Its pieces are given up only once it can write no more."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._silence_limit):

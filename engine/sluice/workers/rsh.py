@@ -7,7 +7,7 @@ import _socket
 import sys
 
 
-def main(arguments: "list[str]") -> None:
+def main(arguments: list[str]) -> None:
     """The arguments are the number of an inherited socket, a host name, and the command."""
     engine = _socket.socket(fileno=int(arguments[0]))
     streams = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (0, 1))

@@ -1,13 +1,10 @@
 """The job ad and the machine ad."""
 
 import os
-from typing import TypeVar
 
 from sluice import Kind, TransferError
 from sluice.errors import local_error
 from sluice_plugin.ads.evaluate import evaluate_old
-
-Value = TypeVar("Value")
 
 
 class AdFile:
@@ -38,7 +35,7 @@ class AdFile:
     def names(self, prefix: str) -> list[str]:
         return [os.fsdecode(name) for name in self._values if name.startswith(prefix.lower().encode())]
 
-    def _typed(self, name: str, types: tuple[type[Value], ...], spelling: str) -> Value | None:
+    def _typed[Value](self, name: str, types: tuple[type[Value], ...], spelling: str) -> Value | None:
         try:
             value = self._value(name)
             if value is None or isinstance(value, types):

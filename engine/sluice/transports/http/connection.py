@@ -42,7 +42,7 @@ class Response:
 
     def __init__(
         self,
-        connection: "Connection",
+        connection: Connection,
         method: str,
         url: URL,
         status: int,
@@ -89,7 +89,7 @@ class Response:
             self._released = True
             self.connection.release()
 
-    def __enter__(self) -> "Response":
+    def __enter__(self) -> Response:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -40,7 +40,7 @@ def http_date(text: str | None) -> float | None:
     parts = parsedate_tz(text) if text else None
     try:
         return seconds if parts and abs(seconds := mktime_tz(parts)) < 10**12 else None
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return None
 
 

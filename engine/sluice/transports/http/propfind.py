@@ -79,7 +79,7 @@ def _path_of(href: str) -> str:
     return "".join(f"/{part}" for part in os.fsdecode(unquote_to_bytes(path)).split("/") if part)
 
 
-def _entries(parser: "XMLPullParser[Element]", literal: bool) -> Iterator[tuple[str, Stat]]:
+def _entries(parser: XMLPullParser[Element], literal: bool) -> Iterator[tuple[str, Stat]]:
     for event in parser.read_events():
         element = event[-1]
         if isinstance(element, Element) and element.tag == "{DAV:}response":

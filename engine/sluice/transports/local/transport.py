@@ -5,7 +5,6 @@ import errno
 import fcntl
 import os
 from collections.abc import Callable
-from typing import TypeVar
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import local_error
@@ -18,8 +17,6 @@ from sluice.storage.pieces import Writer, changed
 from sluice.tasks import in_thread
 from sluice.transports.contract import Listing, Transport, UploadSession, file_in_the_way, past_limit
 from sluice.urls import Url
-
-T = TypeVar("T")
 
 _WORTH_A_THREAD = 256 * 1024
 _CHUNK_BYTES = 16 * MIB
@@ -71,7 +68,7 @@ class LocalTransport(Transport):
     async def set_attributes(self, url: Url, stat: Stat) -> None:
         self._call(lambda path: set_attributes(path, stat), url.file_path)
 
-    def _call(self, function: Callable[[str], T], path: str) -> T:
+    def _call[T](self, function: Callable[[str], T], path: str) -> T:
         self.connector.activity += 1
         try:
             return function(path)

@@ -52,7 +52,7 @@ class Session:
         self._limits: Pending | None = None
 
     @classmethod
-    async def open(cls, connection: SshConnection, connector: Connector) -> "Session":
+    async def open(cls, connection: SshConnection, connector: Connector) -> Session:
         ssh = await connection.get()
         channel, window = Wire(connector), Window(connector.route.settings.ssh.window, connector.round_trip)
         try:
