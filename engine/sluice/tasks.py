@@ -73,6 +73,14 @@ class Tasks:
             raise failure
 
 
+async def shielded[T](future: asyncio.Future[T]) -> T:
+    """`asyncio.shield`, but a failure after the caller has gone is not printed as a traceback."""
+    if not future.done():
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([future])
+    return future.result()
+
+
 async def to_the_end[T](work: Awaitable[T]) -> T:
     """Let `work` finish even if the caller is cancelled, so that what it uses can then be closed safely."""
     future = asyncio.ensure_future(work)
@@ -93,7 +101,7 @@ async def with_grace(work: Coroutine[Any, Any, object], seconds: float) -> None:
     """If the caller is cancelled, `work` gets so long to finish before it is cancelled too."""
     task = asyncio.create_task(work)
     try:
-        await asyncio.shield(task)
+        await shielded(task)
     except asyncio.CancelledError:
         deadline = asyncio.get_running_loop().call_later(seconds, task.cancel)
         try:

@@ -1,9 +1,10 @@
 import asyncio
+import gc
 import threading
 
 import pytest
 
-from sluice.tasks import Tasks, in_thread
+from sluice.tasks import Tasks, in_thread, shielded
 
 
 async def fail(delay=0.0):
@@ -72,3 +73,17 @@ async def test_a_cancelled_thread_call_raises_only_once_the_thread_is_done():
     with pytest.raises(asyncio.CancelledError):
         await task
     assert still_waiting
+
+
+async def test_shielded_work_outlives_its_caller_and_then_fails_in_silence(caplog):
+    work = asyncio.get_running_loop().create_future()
+    caller = asyncio.create_task(shielded(work))
+    await asyncio.sleep(0)
+    caller.cancel()
+    await asyncio.wait([caller])
+    assert caller.cancelled() and not work.done()
+    work.set_exception(OSError())
+    await asyncio.sleep(0)
+    del work, caller
+    gc.collect()
+    assert not caplog.text

@@ -32,7 +32,8 @@ def need_old_rsync():
 
 def need_bundle_tools():
     need_program("objdump", "binutils")
-    need_file(Path(*map(sysconfig.get_config_var, ("LIBDIR", "INSTSONAME"))), "libpython3.14")
+    library = f"libpython{sysconfig.get_python_version()}"
+    need_file(Path(sysconfig.get_config_var("LIBDIR"), f"{library}.so.1.0"), library)
 
 
 def need_user_namespaces():

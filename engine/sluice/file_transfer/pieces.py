@@ -13,7 +13,7 @@ from sluice.file_transfer.spans import Spans
 from sluice.file_transfer.splitting import Running, Split, piece_size, plan_split
 from sluice.hosts.streams import Lease
 from sluice.storage.pieces import Piece
-from sluice.tasks import Tasks
+from sluice.tasks import Tasks, shielded
 from sluice.transports.contract import PartRules
 
 _LOOK_AGAIN_SECONDS = 0.05
@@ -115,7 +115,7 @@ class Pieces[P: Piece]:
                 return False
             piece = self._make(gap[0], self._end_within(gap, lease))
             tasks.start(self._run(started, source, lease, piece))
-            await asyncio.shield(started)
+            await shielded(started)
             return True
         finally:
             if not started.done():

@@ -16,6 +16,7 @@ from sluice.errors import Kind, TransferError
 from sluice.model import Options
 from sluice.network.interfaces import Interface
 from sluice.network.throttle import LARGEST_QUANTUM, Bucket, Pacer
+from sluice.tasks import shielded
 from sluice.urls import Origin
 
 _NAME_LIFETIME = 60.0
@@ -63,11 +64,10 @@ class Names:
         if not answer or expires < time.monotonic() or (answer.done() and answer.exception()):
             loop = asyncio.get_running_loop()
             answer = asyncio.ensure_future(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-            answer.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._known[host, port] = time.monotonic() + _NAME_LIFETIME, answer
         self._waiting[answer] += 1
         try:
-            return list(await asyncio.shield(answer))
+            return list(await shielded(answer))
         except (OSError, UnicodeError) as error:
             temporary = getattr(error, "errno", None) in (socket.EAI_AGAIN, socket.EAI_SYSTEM)
             cause = "the name service does not answer" if temporary else "check its spelling"

@@ -12,6 +12,7 @@ import asyncssh
 from sluice.errors import Kind, TransferError
 from sluice.network import shortcuts, ssh_identity
 from sluice.network.connector import Connector
+from sluice.tasks import shielded
 
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # first, because the CPU does them in hardware
 _MAX_JUMPS = 8
@@ -59,8 +60,7 @@ class SshConnection:
         if not self._connecting:
             self._began = time.monotonic()
             self._connecting = asyncio.create_task(self._connect())
-            self._connecting.add_done_callback(lambda done: done.cancelled() or done.exception())
-        connection = await asyncio.shield(self._connecting)
+        connection = await shielded(self._connecting)
         # Once the caller has asked for its channel: sshd does not set TCP_NODELAY until a session runs.
         asyncio.get_running_loop().call_soon(self.connector.acknowledge_at_once)
         return connection

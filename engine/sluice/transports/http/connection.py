@@ -17,7 +17,7 @@ from sluice.network.connector import Connector
 from sluice.network.proxies import Proxy
 from sluice.network.tls import tls_context
 from sluice.storage.pieces import Writer
-from sluice.tasks import to_the_end
+from sluice.tasks import shielded, to_the_end
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
@@ -137,7 +137,7 @@ class _OneSocket(aiohttp.TCPConnector):
             return await super().connect(*args, **kwargs)
         connecting = asyncio.create_task(self._connect_and_report(*args, **kwargs))
         try:
-            return await asyncio.shield(connecting)
+            return await shielded(connecting)
         except asyncio.CancelledError:
             _shut_down(sock)
             connecting.add_done_callback(

@@ -8,6 +8,7 @@ import asyncssh
 from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection, lost
+from sluice.tasks import shielded
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.window import Window
 from sluice.transports.sftp.wire import Fields, Reply, Wire, string
@@ -74,7 +75,7 @@ class Session:
     async def greeted(self) -> None:
         if self.read_size:
             return
-        reply = await asyncio.shield(self._greeting)
+        reply = await shielded(self._greeting)
         if reply.kind != wire.VERSION:
             failure = self.error(Reply(0, b"", []))
             raise no_sftp() if failure.passing and not self._ssh.is_closed() else failure
@@ -91,7 +92,7 @@ class Session:
         return self.send(wire.EXTENDED, string(name) + body) if name in self.extensions else None
 
     async def write_size(self) -> int:
-        reply = await asyncio.shield(self._limits) if self._limits else None
+        reply = await shielded(self._limits) if self._limits else None
         if not reply or reply.kind != wire.EXTENDED_REPLY:
             return _SAFE_BLOCK
         return min(int.from_bytes(reply.body[16:24]) or _SAFE_BLOCK, _OPENSSH_BLOCK)

@@ -12,6 +12,7 @@ from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection
 from sluice.storage.partial import permission_bits, unique_name
 from sluice.storage.pieces import Reader, Writer, changed
+from sluice.tasks import shielded
 from sluice.transports.contract import (
     SMALL_FILE,
     Listing,
@@ -51,8 +52,7 @@ class SftpTransport(Transport):
     async def _channel(self) -> Session:
         if not self._opening:
             self._opening = asyncio.create_task(Session.open(self.connection, self.connector))
-            self._opening.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return self._opening.result() if self._opening.done() else await asyncio.shield(self._opening)
+        return await shielded(self._opening)
 
     async def close(self) -> None:
         if self._opening:
