@@ -147,7 +147,7 @@ def test_htcondors_routes_and_timers_are_read_from_its_own_configuration(start_p
     libexec = pool.run("condor_config_val", "LIBEXEC").strip()
     assert "runs no jobs" in verdicts(pool.run("sluice", "doctor", "--json"), "htcondor", "note")
     as_shipped = on_machine("", "ok", "note")
-    assert "serves http, https, dav, davs, sftp" in as_shipped and "each run" not in as_shipped
+    assert "serves http, https, dav, davs, file, sftp" in as_shipped and "each run" not in as_shipped
     assert on_machine("SLUICE_LONGEST_TRANSFER = 48 * 3600", "warning", "problem") == ""
     assert on_machine("SLUICE_LONGEST_TRANSFER = 2 * 3600", "warning").count("after 2 h") == 3
     forgetful = "DAEMON_LIST = MASTER SCHEDD\nJOB_EPOCH_HISTORY ="
