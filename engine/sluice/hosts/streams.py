@@ -11,7 +11,7 @@ from sluice.errors import Kind, TransferError
 from sluice.hosts.tuner import Tuner
 from sluice.network.interfaces import Interface
 from sluice.schemes import MIB, Scheme
-from sluice.storage.pieces import Piece, Reader
+from sluice.storage.pieces import Piece
 from sluice.workers.worker import Worker
 
 LARGEST_LIGHT = 4 * MIB  # a file's first piece; a file up to this size is never split
@@ -123,8 +123,7 @@ class Streams:
         if size:
             self.learn_size(size)
         load = self._load_of(size)
-        is_next = (urgent or not self._light) and not (self._bulk or self._is_held())
-        if is_next and (stream := self._stream_for_light(load)):
+        if not (self._light or self._bulk or self._is_held()) and (stream := self._stream_for_light(load)):
             return self._lease(stream, load)
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
         (self._light.appendleft if urgent else self._light.append)((size, future))
@@ -162,11 +161,10 @@ class Streams:
             self._free[stream] = None
         elif stream.idle:
             self.close(stream)
-        # The file gets a moment to ask again, for its next piece or to confirm, ahead of younger files.
-        if (self._bulk and not lease.load) or isinstance(lease.piece, Reader):
-            asyncio.get_running_loop().call_soon(self.dispatch)
-        else:
+        if lease.load or not self._bulk:
             self.dispatch()
+        else:  # the file that had the stream gets a moment to ask again, ahead of younger files
+            asyncio.get_running_loop().call_soon(self.dispatch)
 
     def retire(self, stream: Stream) -> None:
         stream.retiring = True
