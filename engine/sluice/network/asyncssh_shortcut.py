@@ -1,5 +1,6 @@
 """Every use of asyncssh's private parts. Import this only if `shortcuts.enabled("asyncssh")`."""
 
+import asyncio
 import contextlib
 import struct
 from operator import attrgetter
@@ -10,6 +11,7 @@ from asyncssh.encryption import GCMEncryption
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+_WORTH_GATHERING, _ENOUGH = 4096, 256 * 1024
 _DATA_HEADER = struct.Struct(">BBII")  # the padding's size, the type, the channel and the payload's size
 _LENGTH_BYTES, _TAG_BYTES = 4, 16
 _LEAST_LENGTH = 1024  # shorter packets may well be of another type, which would be decrypted twice
@@ -23,22 +25,42 @@ _RECEIVING_NEEDS = attrgetter(
 def install(connection: Any) -> None:
     """A direction stays with plain asyncssh if the connection lacks anything that its shortcut needs."""
     with contextlib.suppress(AttributeError):
-        _omit_empty_packets(connection)
+        _Sending(connection)
     with contextlib.suppress(AttributeError):
         _RECEIVING_NEEDS(connection)
         _Receiving(connection)
 
 
-def _omit_empty_packets(connection: Any) -> None:
-    """asyncssh sends one before each real packet. They guard only CBC ciphers."""
-    send_packet = connection._send_packet
+class _Sending:
+    """asyncssh makes a system call for each packet, and sends an empty packet before each real one."""
 
-    def send_unless_empty(kind: int, *rest: object) -> None:
+    def __init__(self, connection: Any) -> None:
+        self._write, self._send_packet = connection._send, connection._send_packet
+        self._gathered: list[bytes] = []
+        self._size = 0
+        connection._send = self._gather
+        if "-gcm@" in connection.get_extra_info("send_cipher"):  # the empty packets guard only CBC ciphers
+            connection._send_packet = self._send_unless_empty
+
+    def _send_unless_empty(self, kind: int, *rest: object) -> None:
         if kind != MSG_IGNORE:
-            send_packet(kind, *rest)
+            self._send_packet(kind, *rest)
 
-    if "-gcm@" in connection.get_extra_info("send_cipher"):
-        connection._send_packet = send_unless_empty
+    def _gather(self, packet: bytes) -> None:
+        if not self._gathered:
+            if len(packet) < _WORTH_GATHERING:
+                self._write(packet)
+                return
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._gathered.append(packet)
+        self._size += len(packet)
+        if self._size >= _ENOUGH:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._gathered:
+            data, self._gathered, self._size = b"".join(self._gathered), [], 0
+            self._write(data)
 
 
 class _Receiving:
