@@ -23,7 +23,8 @@ def download_wheels(directory):
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     needed = project["project"]["dependencies"] + project["build-system"]["requires"]
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", directory]
-    options = ["--constraint", write_constraints(directory)]
+    version = (CHECKOUT / ".python-version").read_text().strip()  # the pool's, which ours may not be
+    options = ["--python-version", version, "--constraint", write_constraints(directory)]
     subprocess.run([*pip, *options, *needed], check=True, env=MACHINE_ENVIRONMENT)
 
 
