@@ -59,3 +59,9 @@ def local_stat(status: os.stat_result) -> Stat:
     return Stat(
         kind, status.st_size, version, settles_in, mode, status.st_mtime_ns, atime_ns=status.st_atime_ns
     )
+
+
+def has_changed(fd: int, before: Stat) -> bool:
+    """Of an open local file, whose `local_stat` was `before`."""
+    now = os.fstat(fd)
+    return (now.st_size, local_version(now)) != (before.size, before.version)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from sluice.errors import local_error
+from sluice.errors import local_errors
 from sluice_cli.dag.dagfile import Dag, Node, Script
 from sluice_cli.dag.groups import Group
 from sluice_cli.dag.record import GroupRecord
@@ -107,10 +107,8 @@ def _file(state: str | Path, node: str, suffix: str) -> str:
 
 def _write_state(state: Path, groups: list[Group], wait: int, hold_claim: int) -> None:
     """Earlier attempts stay on record, so that a DAG can be written again before its rescue."""
-    try:
+    with local_errors(str(state)):
         state.mkdir(exist_ok=True)
-    except OSError as error:
-        raise local_error(error, str(state)) from None
     write_text(state / "sluice", f'exec {shlex.quote(sys.executable)} -Pm sluice_cli "$@"\n')
     for group in groups:
         path = Path(_file(state, group.leader.name, "json"))

@@ -15,7 +15,7 @@ from typing import NoReturn
 import click
 
 from sluice import TransferError
-from sluice.errors import local_error, one_line
+from sluice.errors import local_errors, one_line
 from sluice_cli.dag import nodelog, submit
 from sluice_cli.dag.record import Attempt, GroupRecord
 from sluice_cli.dag.text import read_text, write_text
@@ -135,10 +135,8 @@ def cluster_of(job_id: str) -> int:
 
 def _run(script: Sequence[str]) -> int:
     """As for DAGMan, a bare name is a file in the node's directory."""
-    try:
+    with local_errors(script[0]):
         return subprocess.call(script, executable=os.path.join(".", script[0]))
-    except OSError as error:
-        raise local_error(error, script[0]) from None
 
 
 def _exit_as(status: int) -> NoReturn:

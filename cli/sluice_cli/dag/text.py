@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sluice.errors import local_error
+from sluice.errors import local_error, local_errors
 from sluice_cli.status import misuse
 
 LARGEST_FILE = 256 * 2**20
@@ -19,11 +19,8 @@ class Line(NamedTuple):
 
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise local_error(error, str(path)) from None
+    with local_errors(str(path)), path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        text = file.read(LARGEST_FILE + 1)
     if len(text) > LARGEST_FILE or "\0" in text:
         raise misuse(f"{path} is not a text file of at most {LARGEST_FILE >> 20} MiB")
     return text

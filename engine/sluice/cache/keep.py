@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 
 from sluice.cache.entry import Contents
 from sluice.cache.filler import Filler
@@ -11,7 +10,7 @@ from sluice.errors import Kind, TransferError, local_error
 from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.sampling import blocks_match
 from sluice.file_transfer.verification import Verifier
-from sluice.metadata import Stat, local_stat
+from sluice.metadata import Stat, has_changed
 from sluice.storage.journal import Span
 from sluice.storage.pieces import changed
 from sluice.transports.contract import Transport
@@ -41,7 +40,7 @@ async def _keep(cache: NodeCache, operation: Operation, fd: int, sent: Stat) -> 
     filler = Filler(cache, name, Contents(repr(operation.url), keys[0], size, []), fd)
     with contextlib.closing(filler):
         await filler.catch_up([Span(0, size)], announce=False)
-        if not local_stat(os.fstat(fd)).same_as(sent):
+        if has_changed(fd, sent):
             await filler.discard()
             raise changed("the local file")
         filler.seal()

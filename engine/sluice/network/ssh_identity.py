@@ -20,7 +20,7 @@ def local_user() -> str | None:
     stand_in = f"uid{os.geteuid()}"
     try:
         name = getpass.getuser()
-    except KeyError, OSError:
+    except OSError:
         name = os.environ["LOGNAME"] = stand_in
     return None if name == stand_in else name
 

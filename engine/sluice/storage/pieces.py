@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat, local_version
+from sluice.metadata import Stat, has_changed
 from sluice.storage.checksums import EMPTY_SUMS, Data, summer
 from sluice.storage.disk import Disk, DiskCall
 
@@ -191,6 +191,5 @@ class Reader(Piece):
         return data
 
     def check_unchanged(self) -> None:
-        now = os.fstat(self.fd)
-        if (now.st_size, local_version(now)) != (self.stat.size, self.stat.version):
+        if has_changed(self.fd, self.stat):
             raise changed(self.file.label)

@@ -3,7 +3,7 @@
 import os
 
 from sluice import Kind, TransferError
-from sluice.errors import local_error
+from sluice.errors import local_errors
 from sluice_plugin.ads.evaluate import evaluate_old
 
 
@@ -14,11 +14,8 @@ class AdFile:
         self._title = title
         self._lines: list[bytes] = []
         if path:
-            try:
-                with open(path, "rb") as file:
-                    self._lines = [line.strip() for line in file if line.strip()]
-            except OSError as error:
-                raise local_error(error, path) from None
+            with local_errors(path), open(path, "rb") as file:
+                self._lines = [line.strip() for line in file if line.strip()]
         pairs = (line.partition(b"=") for line in self._lines)
         self._values = {name.strip().lower(): value.strip() for name, _, value in pairs}
 

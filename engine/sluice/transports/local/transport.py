@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
-from sluice.errors import local_error
-from sluice.metadata import Stat, local_stat
+from sluice.errors import local_errors
+from sluice.metadata import Stat, has_changed, local_stat
 from sluice.network.connector import Connector
 from sluice.schemes import MIB
 from sluice.storage import libc
@@ -48,7 +48,7 @@ class LocalTransport(Transport):
                     copy_into(source, writer, size)
                 else:
                     await in_thread(copy_into, source, writer, size)
-            if not local_stat(os.fstat(source)).same_as(stat):
+            if has_changed(source, stat):
                 raise changed()
         finally:
             os.close(source)
@@ -70,10 +70,8 @@ class LocalTransport(Transport):
 
     def _call[T](self, function: Callable[[str], T], path: str) -> T:
         self.connector.activity += 1
-        try:
+        with local_errors(path):
             return function(path)
-        except OSError as error:
-            raise local_error(error, path) from None
 
     def _list(self, path: str) -> Listing:
         listing = []
