@@ -7,6 +7,7 @@ import click
 
 from sluice import Kind, TransferError
 from sluice_cli.status import Status, complain
+from sluice_plugin.main import open_standard_streams
 
 COMMANDS = {
     "bundle": "sluice_cli.bundle.command:bundle",
@@ -19,6 +20,10 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        open_standard_streams()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(COMMANDS)
 

@@ -68,7 +68,7 @@ def transfer_blocking(
     """`transfer`, on an event loop of its own."""
     import asyncio
 
-    import uvloop
+    from sluice.workers import loop
 
     try:
         asyncio.get_running_loop()
@@ -76,7 +76,7 @@ def transfer_blocking(
         pass
     else:
         raise RuntimeError("an event loop is running in this thread; use `await sluice.transfer(...)`")
-    return uvloop.run(transfer(requests, settings, options=options, on_event=on_event))
+    return loop.run(transfer(requests, settings, options=options, on_event=on_event))
 
 
 async def probe(

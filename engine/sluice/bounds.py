@@ -1,6 +1,8 @@
 """The stated limits on input, well above real use. docs/errors.md lists them."""
 
 MAX_REDIRECTS = 30
+MAX_HEAD_BYTES = 1024 * 1024
+MAX_HEADERS = 1000
 MAX_HEADER_BYTES = 64 * 1024
 MAX_TREE_DEPTH = 200
 MAX_DIRECTORY_ENTRIES = 1_000_000

@@ -60,6 +60,14 @@ class TransferError(Exception):
         return copy
 
 
+class LocalError(TransferError):
+    """A failure of this machine's file system, for which no server is to blame."""
+
+
+class NoSession(TransferError):
+    """The server has let us log in, but gives this connection no SFTP."""
+
+
 def stopped_by(cause: TransferError, what: str = "stopped") -> TransferError:
     """For a request that another one's failure has ended. It names that cause, but has its own kind."""
     if cause.kind in (Kind.INTERRUPTED, Kind.STOPPED):
@@ -80,12 +88,12 @@ def local_error(error: OSError, path: str) -> TransferError:
     cause = os.strerror(code) if code else str(error)
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         message = f"the local disk has no space for {path} ({cause}); free some space or request more"
-        return TransferError(Kind.NO_SPACE, message, code=code)
+        return LocalError(Kind.NO_SPACE, message, code=code)
     if code == errno.ENOTDIR:
         message = f"a part of {path} should be a directory, but a file is there"
-        return TransferError(Kind.INVALID, message, code=code)
+        return LocalError(Kind.INVALID, message, code=code)
     kinds = {errno.ENOENT: Kind.NOT_FOUND} | dict.fromkeys(_DENIED, Kind.FORBIDDEN)
-    return TransferError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
+    return LocalError(kinds.get(code, Kind.TRANSFER), f"local path {path}: {cause}", code=code)
 
 
 class local_errors:

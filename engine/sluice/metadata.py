@@ -29,12 +29,25 @@ class Stat(NamedTuple):
     atime_ns: int | None = None
     coarse: bool = True  # `version` may be no more than a size and a second, which another file can share
     source: Url | None = None  # where the answer came from, if not from the URL that was asked
+    tag: str | None = None  # the ETag, which is empty for none; None where the protocol has no such thing
+    expires_in: float | None = None  # seconds until the URL's signature admits no new request
 
     def same_as(self, other: Stat) -> bool:
-        if (self.size, self.version) != (other.size, other.version):
+        if self.size != other.size:
+            return False
+        if self.version != other.version and not (self._goes_by_tag_of(other) or other._goes_by_tag_of(self)):
             return False
         theirs = dict(other.digests)
         return all(theirs.get(algorithm, value) == value for algorithm, value in self.digests)
+
+    def _goes_by_tag_of(self, other: Stat) -> bool:
+        """Of one `without_date`."""
+        return self.version in ("", self.tag) and self.tag is not None and self.tag == other.tag
+
+    def without_date(self) -> Stat:
+        """For a server whose dates follow the clock."""
+        strong = self.tag if self.tag and not self.tag.startswith("W/") else ""
+        return self._replace(version=strong, settles_in=0.0)
 
 
 def kind_of(mode: int) -> FileKind:
@@ -65,3 +78,8 @@ def has_changed(fd: int, before: Stat) -> bool:
     """Of an open local file, whose `local_stat` was `before`."""
     now = os.fstat(fd)
     return (now.st_size, local_version(now)) != (before.size, before.version)
+
+
+def has_grown(now: os.stat_result, before: Stat) -> bool:
+    """The same local file is longer. Only its bytes can tell whether it was also changed."""
+    return now.st_size > (before.size or 0) and str(before.version).startswith(f"{now.st_dev}:{now.st_ino}:")

@@ -34,6 +34,7 @@ class Probe:
     """Log in to the server of `url` and move nothing, to learn early that a later upload cannot work."""
 
     url: str = field(repr=False)
+    write: bool = False  # also try whether a file can be stored at `url`, as far as that leaves nothing
 
 
 Request = Download | Upload | Probe

@@ -24,8 +24,10 @@ class Scheme:
     lists_directories = False
     has_links = False  # symbolic ones
     has_modes = False
+    gives_digests = False  # some of its servers do, when they are asked
     uploads_in_parts = False
-    temporary_names: bool | None = False  # an upload is renamed when it is whole; None: ask the server
+    temporary_names = False  # an upload is renamed when it is whole, where the server allows it
+    cuts_renames_at = ""  # characters at which some servers end a new name, and so replace another file
     acknowledges_writes = False  # otherwise bytes that were sent may still lie in a buffer
     sums_in_flight = True  # bytes pass through Python, so they can be summed on the way
     shortens_reads = False  # a read can end early without the loss of its connection
@@ -45,9 +47,16 @@ class Scheme:
 
 
 _HTTP = Scheme().but(
-    transport="http:HttpTransport", port=80, has_query=True, takes_password=True, takes_token=True
+    transport="http:HttpTransport",
+    port=80,
+    has_query=True,
+    takes_password=True,
+    takes_token=True,
+    gives_digests=True,
 )
-_DAV = _HTTP.but(transport="dav:DavTransport", lists_directories=True, temporary_names=None)
+_DAV = _HTTP.but(
+    transport="dav:DavTransport", lists_directories=True, temporary_names=True, cuts_renames_at=";?"
+)
 _POSIX = Scheme().but(
     lists_directories=True, has_links=True, has_modes=True, temporary_names=True, shortens_reads=True
 )

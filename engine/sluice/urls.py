@@ -139,10 +139,23 @@ def parse_url(text: str) -> Url:
         raise _invalid(text, "it is unclear where its password ends; write / as %2F and @ as %40")
     if origin.traits.has_query:
         path, _, query = rest.partition("#")[0].partition("?")
-        return Url(origin, escape_illegal(path) or "/", escape_illegal(query))
+        return Url(origin, _without_dot_segments(escape_illegal(path)) or "/", escape_illegal(query))
     if "\0" in rest or "%00" in rest:
         raise _invalid(text, "a path cannot hold a NUL")
     return Url(origin, escape_illegal(rest) or "/")
+
+
+def _without_dot_segments(path: str) -> str:
+    """RFC 3986 5.2.4, as curl applies it. An object store would take `..` for a part of the key."""
+    if "/." not in path:
+        return path
+    segments, kept = path.split("/")[1:], list[str]()
+    for segment in segments:
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    return "/" + "/".join([*kept, ""] if segments[-1] in (".", "..") else kept)
 
 
 def escape_illegal(typed: str) -> str:

@@ -11,11 +11,21 @@ HTCondor runs this program. To move files yourself, use `sluice cp`."""
 
 
 def main() -> None:
+    open_standard_streams()
     gc.set_threshold(50_000)  # imports and ads make many objects and no garbage
     status = _dispatch(sys.argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # tearing down the interpreter takes longer than a small transfer
+
+
+def open_standard_streams() -> None:
+    """If one is closed, a file or a socket would take its number, and get what is printed."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
 def _dispatch(arguments: list[str]) -> int:

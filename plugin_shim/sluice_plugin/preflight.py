@@ -1,39 +1,53 @@
 """Faults that would lose a job's output, found while its input is fetched."""
 
+import os
+
 from sluice import Kind, Probe, TransferError
-from sluice.urls import parse_url, redact
+from sluice.urls import Url, parse_url, redact
 from sluice_plugin import nraorsync
 from sluice_plugin.context import Context
 from sluice_plugin.job import scheme_of
+from sluice_plugin.sandbox import STDOUT
+from sluice_plugin.uploads import below
 
 
 def check_outputs(context: Context) -> list[Probe]:
-    """Raise what the job ad shows, and return the logins that have to be tried."""
+    """Raise what the job ad shows, and return the destinations that have to be tried."""
     job = context.job
     job.ad.flag("SluiceKeepOutputs")  # raises if it is misspelt
     if nraorsync.output_names(context):
         nraorsync.check_submit_file(context)
     destination = job.ad.text("OutputDestination")
     # HTCondor ignores remaps beside a destination.
-    outputs = [destination] if destination else _remapped_urls(context)
-    probes = {}
-    for typed in filter(context.serves, [*outputs, job.ad.text("CheckpointDestination") or ""]):
-        if scheme_of(typed) == "nodelocal":
+    outputs = [(f"{destination}/", _an_output(context))] if destination else _remapped_urls(context)
+    if checkpoints := job.ad.text("CheckpointDestination"):
+        outputs.append((f"{checkpoints}/", "MANIFEST"))
+    probes: dict[Url, Probe] = {}
+    for typed, name in outputs:
+        if scheme_of(typed) == "nodelocal" and context.serves(typed):
             _check_nodelocal(context)
-        url = nraorsync.engine_url(typed, context)
-        origin = parse_url(url).origin
-        if origin.traits.ssh:
-            probes[origin] = Probe(url)
+        elif context.serves(typed):
+            text = nraorsync.engine_url(typed, context)
+            text = below(text.removesuffix("/"), name) if typed.endswith("/") else text
+            url = parse_url(text)
+            if url.origin.traits.temporary_names:  # plain HTTP could not take a trial back
+                probes.setdefault(url.parent, Probe(text, write=True))
     return list(probes.values())
 
 
-def _remapped_urls(context: Context) -> list[str]:
+def _an_output(context: Context) -> str:
+    names = [*nraorsync.output_names(context), *context.job.file_list("TransferOutput"), STDOUT]
+    return next(filter(None, map(os.path.basename, names)))
+
+
+def _remapped_urls(context: Context) -> list[tuple[str, str]]:
+    """Each with the name of its output."""
     names: dict[str, str] = {}
     for name, url in context.job.remaps.items():
-        if context.serves(url) and names.setdefault(url, name) != name:
+        if context.serves(url) and names.setdefault(url, name) != name and not url.endswith("/"):
             why = f"transfer_output_remaps sends both {names[url]} and {name} to {redact(url)}"
             raise TransferError(Kind.INVALID, f"{why}; give each its own URL")
-    return list(names)
+    return [(url, os.path.basename(name) or STDOUT) for url, name in names.items()]
 
 
 def _check_nodelocal(context: Context) -> None:

@@ -46,7 +46,7 @@ class Outcome:
 
 
 def _explained(result: Result, error: TransferError, planned: TransferError | None) -> TransferError:
-    if isinstance(result.request, Probe) and error.kind in (Kind.AUTHENTICATION, Kind.IDENTITY):
+    if isinstance(result.request, Probe) and error.kind not in (Kind.STOPPED, Kind.INTERRUPTED):
         return error.reworded(f"the job's output could not be returned: {error}")
     return error.reworded(f"{planned}. However, {error}") if planned else error
 

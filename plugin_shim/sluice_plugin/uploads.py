@@ -46,19 +46,23 @@ class _Planner:
 
     def _url(self, ad: FileAd) -> str:
         """HTCondor appends a file's own name, unescaped, to what the user typed."""
+        if ad.url.endswith("/") and not os.path.isdir(ad.path):  # a file that is remapped to a directory
+            return below(
+                nraorsync.engine_url(ad.url, self._context).removesuffix("/"), os.path.basename(ad.path)
+            )
         if nraorsync.is_nraorsync(ad.url):
             return nraorsync.engine_url(ad.url, self._context)
         name = self._context.sandbox.name(ad.path)
         if ad.url.endswith(f"/{name}") and not (ad.url in self._typed and {"?", "#"} & set(ad.url)):
-            return _below(ad.url.removesuffix(f"/{name}"), os.path.normpath(name).lstrip("/"))
+            return below(ad.url.removesuffix(f"/{name}"), os.path.normpath(name).lstrip("/"))
         directory, _, name = ad.path.rpartition("/")
         remapped = self._directories.get(directory)
         if remapped and ad.url == f"{remapped.url}/{name}":
-            return _below(self._url(remapped), name)
+            return below(self._url(remapped), name)
         return ad.url
 
 
-def _below(directory: str, name: str) -> str:
+def below(directory: str, name: str) -> str:
     """After a query or fragment, the name would be no part of the path: outputs would replace each other."""
     scheme = SCHEMES.get(scheme_of(directory))
     if not (scheme and scheme.has_query):

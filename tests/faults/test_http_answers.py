@@ -48,7 +48,8 @@ async def test_a_permanent_refusal_is_not_retried_and_leaves_no_file(http, here,
 async def test_a_passing_failure_is_tried_as_often_as_the_settings_say(http, here, status):
     http.script = answering(status, "GET")
     assert "3 attempts" in failure([await download(http, http.place(), here, attempts=3)])
-    assert len(http.exchanges) == 3
+    usual = [exchange.headers == http.exchanges[0].headers for exchange in http.exchanges]
+    assert usual == [True] * 3 + [False] * 3  # then each plainer way, once
     assert holds(here, {})
 
 

@@ -29,7 +29,8 @@ async def test_a_request_on_a_new_connection_is_sent_once(http, here, move, abru
 
     http.script = script
     assert said in failure([await move(http, http.place(), here, attempts=1)], Kind.CONTACT)
-    assert len(http.exchanges) == 1
+    asked = [tuple(exchange.headers.items()) for exchange in http.exchanges]
+    assert len(asked) == len(set(asked)) == (4 if move is download else 1)  # a download has plainer ways
 
 
 async def test_one_connection_serves_many_requests_and_keeps_no_cookie(http, here):

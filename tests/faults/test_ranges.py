@@ -173,7 +173,7 @@ async def test_a_file_that_never_stops_changing_fails_and_keeps_the_old_copy(htt
 
     async def script(exchange):
         await exchange.prepare()
-        rewrite(exchange.path, OTHER, age=100 + 10 * len(http.exchanges))
+        rewrite(exchange.path, os.urandom(SIZE), age=100 + 10 * len(http.exchanges))
 
     http.script = script
     assert (await download(http, place, here)).error.kind is Kind.CHANGED
@@ -207,14 +207,14 @@ async def test_a_local_file_that_changes_during_a_put_is_never_stored_mixed(http
     once = first()
 
     async def script(exchange):
-        if exchange.method == "PUT" and once():
+        if exchange.method == "PUT" and exchange.headers["Content-Length"] != "0" and once():
             await exchange.receive(upto=PIECE)
             rewrite(here / "f", 6 * OTHER)
 
     http.script = script
     assert (await upload(http, place, here)).error is None
     assert holds(place.path, {"f": 6 * OTHER})
-    assert [put.reply is not None for put in http.requests("PUT")] == [False, True]
+    assert [put.reply is not None for put in http.requests("PUT") if put.body] == [False, True]
 
 
 @with_and_without_workers

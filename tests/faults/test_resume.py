@@ -224,11 +224,14 @@ async def test_an_expired_signature_or_an_outage_does_not_cost_what_has_arrived(
     content = place.write("f", SIZE)
 
     async def script(exchange):
-        if "old" in exchange.target and exchange.start >= SIZE // 2:
+        if "old" in exchange.target and any(earlier.start >= SIZE // 2 for earlier in http.exchanges):
             exchange.reply = Reply(status)
 
     http.script = script
-    old, new = ([Download(f"{place.url('f')}?X-Amz-Signature={word}", here / "f")] for word in ("old", "new"))
+    old, new = (
+        [Download(f"{place.url('f')}?X-Amz-Expires=3600&X-Amz-Signature={word}", here / "f")]
+        for word in ("old", "new")
+    )
     failure(await carry_out(old, http, streams_per_host=1, attempts=2))
     assert b"old" not in journals(here)[0].read_bytes()
     assert is_a_sample((await carry_out(new, http))[0].moved - SIZE // 2, SIZE // 2)
@@ -439,7 +442,7 @@ async def test_two_uploads_to_one_name_do_not_mix(far, here, monkeypatch, scheme
 @pytest.mark.parametrize("scheme", ["scripted dav", "sftp"])  # nginx lists no hidden files
 async def test_an_upload_sweeps_away_only_our_own_dead_leftovers(far, here, scheme):
     server = far(scheme)
-    content = write_aged(here / "f", 10)
+    content = write_aged(here / "f", SIZE if scheme == "scripted dav" else 10)  # worth a whole listing
     kept = server.place.write_tree({unique_name("being sent by another"): 10, ".sluice-notes.part": 10})
     server.place.write(unique_name("f"), 10)
     write_aged(server.place.path / unique_name("abandoned"), 10, age=2 * 86400)

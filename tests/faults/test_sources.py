@@ -131,7 +131,7 @@ async def test_a_url_that_is_good_for_one_request_survives_a_failure_at_its_sour
 
 async def test_when_every_source_fails_the_failure_is_that_of_the_url(http, mirrors, here):
     async def refusing(exchange):
-        if exchange.start:
+        if exchange.start or len(mirrors[0].exchanges) > 1:
             exchange.reply = Reply(403)
 
     place = http.place()

@@ -253,5 +253,6 @@ async def test_a_file_gets_its_mode_where_setstat_is_denied(start_sshd, here, si
     place, content = server.place(), write_aged(here / "f", size)
     (here / "f").chmod(mode)
     (result,) = succeeded([await upload(server, place, here)])
-    assert ((place.path / "f").stat().st_mode & 0o777, result.notes) == (mode, ())
+    assert (place.path / "f").stat().st_mode & 0o777 == mode
+    assert not any("mode of its source" in note for note in result.notes)
     assert holds(place.path, {"f": content})

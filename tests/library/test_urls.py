@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote_to_bytes
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sluice import Kind, TransferError
@@ -73,6 +73,7 @@ def test_any_text_gives_a_url_fit_for_a_request_line_or_a_one_line_error(start, 
 @seeded
 @given(bases, names)
 def test_a_literal_name_means_itself_in_every_scheme(base, name):
+    assume(name not in (".", ".."))  # no file has these names
     parent = parse_url(base)
     child = parent.child(name)
     assert child == parse_url(f"{base.rstrip('/')}/{escape(name)}")
@@ -89,6 +90,7 @@ def test_a_local_path_survives_as_a_url(name):
 @seeded
 @given(st.sampled_from(["http", "https", "dav", "davs"]), on_the_wire, on_the_wire)
 def test_what_is_legal_on_the_wire_is_never_respelled(scheme, path, query):
+    assume({".", ".."}.isdisjoint(path.split("/")))
     url = parse_url(f"{scheme}://host/{path}?{query}")
     assert (url.path, url.query) == (f"/{path}", query)
 
@@ -135,3 +137,17 @@ def test_a_file_is_the_same_whoever_signed_for_it():
         for version, signature in ((1, "a"), (1, "b"), (2, "a"))
     )
     assert first == second != other
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("a/./b/../c", "/a/c"),
+        ("../../a/..", "/"),
+        ("a/b/.", "/a/b/"),
+        ("a//../.b/%2E./..c", "/a/.b/%2E./..c"),
+    ],
+)
+def test_dot_segments_are_resolved_only_in_http(typed, sent):
+    assert parse_url(f"https://host/{typed}").path == sent
+    assert parse_url(f"sftp://host/{typed}").path == f"/{typed}"

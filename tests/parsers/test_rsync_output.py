@@ -10,8 +10,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from sluice import TransferError
-from sluice.transports.rsync.output import created_directories, entries, failure, handled
+from sluice import Kind, TransferError
+from sluice.transports.rsync.output import created_directories, entries, failure, handled, may_be_a_link
 from tests.parsers.inputs import LAST_SECOND, MAX_SIZE, damaged, names, seeded
 
 KINDS = {modes.S_IFREG: "file", modes.S_IFDIR: "directory", modes.S_IFLNK: "link", modes.S_IFIFO: "other"}
@@ -119,3 +119,20 @@ complaints = st.sampled_from(
 def test_any_complaint_becomes_one_short_line(stderr, status, push):
     error = failure(stderr, status, push)
     assert error.code == status and error.message.isprintable() and len(error.message) < 3100
+
+
+@pytest.mark.parametrize(
+    ("words", "kind", "is_link"),
+    [
+        ("Disk quota exceeded (122)", Kind.NO_SPACE, False),
+        ("Disc quota exceeded (69)", Kind.NO_SPACE, False),
+        ("Srmount error (69)", Kind.TRANSFER, False),
+        ("Too many levels of symbolic links (40)", Kind.TRANSFER, True),
+        ("Too many levels of symbolic links (62)", Kind.TRANSFER, True),
+        ("Message too long (40)", Kind.TRANSFER, False),
+        ("Timer expired (62)", Kind.TRANSFER, False),
+    ],
+)
+def test_an_errno_means_what_it_does_on_the_server_be_that_linux_or_bsd(words, kind, is_link):
+    error = failure(f'rsync: [receiver] write failed on "f": {words}\n'.encode(), 23, push=True)
+    assert (error.kind, may_be_a_link(error)) == (kind, is_link)

@@ -1,9 +1,15 @@
 """An upload that cannot work fails the download, before the job computes."""
 
+import os
+
 import pytest
 
+from tests.support.account import hand_over, new_directory
 from tests.support.daemon import free_port
-from tests.support.plugin import toml
+from tests.support.files import write_tree
+from tests.support.place import Place
+from tests.support.plugin import file_ad, toml
+from tests.support.sshd import QuirkySshd
 
 
 @pytest.fixture
@@ -80,3 +86,61 @@ def test_the_check_only_input_brings_nothing(starter, sshd):
     assert not (starter.sandbox / ".sluice-check").exists()
     starter.bring_key(sshd, sshd.refused_key)
     assert "output could not be returned" in starter.download("sftp:///.sluice-check").reason
+
+
+@pytest.fixture(params=["sftp", "rsyncssh", "dav", "file"])
+def destination(request, starter, sshd, nginx, disk):
+    starter.bring_key(sshd)
+    if request.param == "file":
+        (disk.path / "out").mkdir()
+        return Place(hand_over(disk.path / "out"), disk.url("out"))
+    return (nginx if request.param == "dav" else sshd).place(request.param)
+
+
+@pytest.mark.parametrize("below", ["", "not/made/yet"])
+def test_the_check_proves_that_the_destination_can_be_written(destination, fetch, send_output_to, below):
+    send_output_to(destination.url(below))
+    fetch().succeeded()
+    assert not os.listdir(destination.path)
+    destination.path.chmod(0o555)
+    assert "output could not be returned: cannot write to" in fetch().reason
+
+
+@pytest.mark.parametrize(("area", "writable"), [("readonly", False), ("token", False), ("putonly", True)])
+def test_webdav_that_removes_nothing_is_tried_without_a_body(nginx, fetch, send_output_to, area, writable):
+    place = nginx.place("dav", area)
+    send_output_to(place.url())
+    assert (fetch().status == 0, os.listdir(place.path)) == (writable, [])
+
+
+@pytest.mark.parametrize(("options", "writable"), [("-R", False), ("-P rename,posix-rename,remove", True)])
+def test_sftp_that_removes_nothing_is_left_nothing(
+    starter, start_sshd, fetch, send_output_to, options, writable
+):
+    sshd = start_sshd(sftp_options=options)
+    place = sshd.place()
+    starter.bring_key(sshd)
+    send_output_to(place.url())
+    assert (fetch().status == 0, os.listdir(place.path)) == (writable, [])
+
+
+def test_what_the_plain_upload_would_get_past_holds_no_job(starter, scratch, fetch):
+    with QuirkySshd(new_directory(scratch)) as sshd:
+        place = sshd.place()
+        starter.bring_key(sshd)
+        starter.job["TransferOutputRemaps"] = f'"result={place.url("result")}"'
+        sshd.behave(no_dot_files=3)
+        fetch().succeeded()
+        place.write("result", b"old")
+        place.path.chmod(0o555)
+        fetch().succeeded()
+    assert place.read_tree() == {"result": b"old"}
+
+
+def test_a_file_that_is_remapped_to_a_directory_goes_into_it(starter, destination, fetch):
+    starter.job["TransferOutputRemaps"] = f'"a b={destination.url()}/;c={destination.url()}/"'
+    fetch().succeeded()
+    files = write_tree(starter.sandbox, {"a b": 10, "c": 10})
+    ads = "".join(file_ad(f"{destination.url()}/", starter.sandbox / name) for name in files)
+    starter.call(ads, "-upload").succeeded()
+    assert destination.read_tree() == files

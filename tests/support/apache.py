@@ -7,11 +7,17 @@ _MODULES = ("mpm_event", "authz_core", "dav", "dav_fs", "dir", "autoindex", "ssl
 
 
 class Apache(WebServer):
+    """`config` lines are added to ours, and may use the further `modules`."""
+
+    def __init__(self, directory, config="", modules=()):
+        super().__init__(directory)
+        self.config, self._modules = config, modules
+
     def configure(self):
         program = need_program("apache2")
         modules = (
             f"LoadModule {name}_module {need_file(f'/usr/lib/apache2/modules/mod_{name}.so', 'apache2')}\n"
-            for name in _MODULES
+            for name in (*_MODULES, *self._modules)
         )
         (self.directory / "apache.conf").write_text(f"""
             {"".join(modules)}
@@ -35,6 +41,7 @@ class Apache(WebServer):
                 SSLCertificateFile {self.certificate}
                 SSLCertificateKeyFile {self.key}
             </VirtualHost>
+            {self.config}
         """)
         # Apache signals its whole process group when it stops.
         return ["setsid", program, "-d", self.directory, "-f", "apache.conf", "-DFOREGROUND"]

@@ -13,6 +13,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def wait_for(condition, what, seconds=30, pause=0.02):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + seconds

@@ -30,6 +30,10 @@ def need_old_rsync():
     return need_file(TOOLS / "rsync-3.1/bin/rsync", "rsync=3.1 from conda-forge")
 
 
+def need_curl_plugin():
+    return need_file(TOOLS / "condor/libexec/condor/curl_plugin", "htcondor-utils from conda-forge")
+
+
 def need_bundle_tools():
     need_program("objdump", "binutils")
     library = f"libpython{sysconfig.get_python_version()}"

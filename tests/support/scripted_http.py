@@ -49,6 +49,14 @@ class Exchange:
         return asked and (int(asked[1]), int(asked[2]))
 
     @property
+    def destination(self):
+        return self._path_of(self.headers["Destination"])
+
+    @property
+    def is_connected(self):
+        return not (self._writer.is_closing() or self._reader.at_eof())
+
+    @property
     def start(self):
         return self.span[0] if self.span else 0
 
@@ -91,6 +99,9 @@ class Exchange:
             self.sent += len(data)
             await self._writer.drain()
             await asyncio.sleep(len(data) / rate if rate else 0)
+
+    def write(self, data):
+        self._writer.write(data)
 
     def cut(self, abruptly=False):
         """Close the connection, in order or with a reset. This ends the script."""
@@ -141,7 +152,7 @@ class Exchange:
         return Reply(204)
 
     def _move(self):
-        destination = self._path_of(self.headers["Destination"])
+        destination = self.destination
         self.path.stat()
         if destination.exists() and self.headers.get("Overwrite") == "F":
             return Reply(412)

@@ -1,6 +1,9 @@
 """A real OpenSSH server."""
 
+import json
 import subprocess
+import sys
+from pathlib import Path
 
 from tests.support.account import account, hand_over, new_directory
 from tests.support.daemon import Daemon, free_port
@@ -21,13 +24,15 @@ def public_half(key):
 class Sshd(Daemon):
     """`config` lines override ours. `path` is the PATH of remote commands. `sftp_options` go to sftp-server.
 
+    `sftp_filter` is a command that runs sftp-server, which is its last argument.
     `key` logs in, `refused_key` does not, and `rrsync_key` can only run rsync inside `home`.
     """
 
-    def __init__(self, directory, config="", path="/usr/bin:/bin", sftp_options=""):
+    def __init__(self, directory, config="", path="/usr/bin:/bin", sftp_options="", sftp_filter=""):
         super().__init__(directory)
         self._program = need_program("sshd", "openssh-server")
-        self._sftp = f"{need_file('/usr/lib/openssh/sftp-server', 'openssh-sftp-server')} {sftp_options}"
+        sftp_server = need_file("/usr/lib/openssh/sftp-server", "openssh-sftp-server")
+        self._sftp = f"{sftp_filter} {sftp_server} {sftp_options}"
         self._config = config
         self.user = account().pw_name
         self.home = new_directory(directory, "home")  # what /~/ means
@@ -86,3 +91,17 @@ class Sshd(Daemon):
             Subsystem sftp {self._sftp}
         """)
         return [self._program, "-D", "-e", "-f", self.directory / "sshd_config"]
+
+
+class QuirkySshd(Sshd):
+    """OpenSSH behind `sftp_filter.py`. New sessions have the quirks of the last `behave`."""
+
+    def __init__(self, directory):
+        self._quirks = directory / "quirks.json"
+        script = Path(__file__).with_name("sftp_filter.py")
+        super().__init__(directory, sftp_filter=f"{sys.executable} -I -S {script} {self._quirks}")
+        self.behave()
+
+    def behave(self, **quirks):
+        self._quirks.unlink(missing_ok=True)  # an old session may still have it locked
+        self._quirks.write_text(json.dumps(quirks))

@@ -7,6 +7,7 @@ import pickle
 import pytest
 
 from sluice import Kind, Options, TransferError
+from sluice.features import ALL, Feature, all_but
 from sluice.metadata import local_stat
 from sluice.network.connector import Connector, Names, Route
 from sluice.schemes import SCHEMES
@@ -27,7 +28,7 @@ def where(trait):
 
 # Local files are written by downloads, and only committed by their transport.
 uploads = pytest.mark.sites(lambda server, scheme: scheme != "file")
-renames = pytest.mark.sites(lambda server, scheme: SCHEMES[scheme].temporary_names is not False)
+renames = pytest.mark.sites(lambda server, scheme: SCHEMES[scheme].temporary_names)
 
 
 class Bench:
@@ -40,6 +41,7 @@ class Bench:
         route = Route(origin, site.settings().for_host(origin.host), Options())
         connector = Connector(route, Names(), None, lambda *times: self.connections.append(times))
         self.connector = connector
+        self.features = all_but(Feature.DIGESTS) if site.name == "xrootd" else ALL  # it has none set up
         self.transport = load_transport(origin.scheme, dedicated_process=False)(connector)
 
     def url(self, name):
@@ -65,7 +67,8 @@ class Bench:
     def session(self, temporary):
         url = parse_url(self.site.put_url("f"))
         stat = local_stat(os.stat(self.directory / "up"))
-        return UploadSession(url, stat, url.parent.child(unique_name("f")) if temporary else None)
+        name = url.parent.child(unique_name("f")) if temporary else None
+        return UploadSession(url, stat, name, features=self.features)
 
     async def stored_under_a_temporary_name(self, content):
         write_aged(self.directory / "up", content)
@@ -93,7 +96,7 @@ async def refusal(call):
 
 async def test_stat_tells_the_kind_and_size_and_announces_one_connection(bench):
     bench.site.place.write("f", SIZE)
-    first, second = [await bench.transport.stat(bench.url("f")) for _ in range(2)]
+    first, second = [await bench.transport.stat(bench.url("f"), bench.features) for _ in range(2)]
     assert (first.kind, first.size, first.ranges, first.source) == ("file", SIZE, True, None)
     assert first.same_as(second)
     assert len(bench.connections) == 1
@@ -107,7 +110,10 @@ async def test_a_url_that_is_not_redirected_is_its_own_source(bench):
 
 async def test_a_missing_file_is_a_permanent_failure(bench):
     writer = bench.writer(0, MIB)
-    for call in (bench.transport.stat(bench.url("f")), bench.transport.get(writer, bench.url("f"), True)):
+    for call in (
+        bench.transport.stat(bench.url("f"), bench.features),
+        bench.transport.get(writer, bench.url("f"), bench.features),
+    ):
         error = await refusal(call)
         assert (error.kind, error.passing) == (Kind.NOT_FOUND, False)
     assert writer.position == 0
@@ -118,7 +124,9 @@ async def test_a_first_piece_learns_the_file_and_ends_with_it(bench, ranged):
     content = bench.site.place.write("f", SIZE)
     writer, seen = bench.writer(0, 4 * MIB), []
     writer.on_stat = lambda stat: seen.append((stat.size, writer.position))
-    await bench.transport.get(writer, bench.url("f"), ranged)
+    await bench.transport.get(
+        writer, bench.url("f"), bench.features if ranged else bench.features - {Feature.RANGES}
+    )
     assert seen == [(SIZE, 0)]
     assert (bench.directory / "down").read_bytes() == content
 
@@ -126,10 +134,10 @@ async def test_a_first_piece_learns_the_file_and_ends_with_it(bench, ranged):
 async def test_a_later_piece_writes_its_span_and_nothing_else(bench):
     content, url = bench.site.place.write("f", SIZE), bench.url("f")
     start, end = 1001, 400 * KIB + 1
-    writer = bench.writer(start, end, await bench.transport.stat(url))
+    writer = bench.writer(start, end, await bench.transport.stat(url, bench.features))
     before = bench.connector.activity
     while writer.remaining:
-        await bench.transport.get(writer, url, True)
+        await bench.transport.get(writer, url, bench.features)
     assert (bench.directory / "down").read_bytes() == bytes(start) + content[start:end]
     assert bench.connector.activity > before
 
@@ -137,8 +145,10 @@ async def test_a_later_piece_writes_its_span_and_nothing_else(bench):
 async def test_no_byte_of_another_version_is_written(bench):
     bench.site.place.write("f", SIZE)
     url = bench.url("f")
-    writer = bench.writer(1000, 2000, (await bench.transport.stat(url))._replace(size=SIZE + 1))
-    assert (await refusal(bench.transport.get(writer, url, True))).kind is Kind.CHANGED
+    writer = bench.writer(
+        1000, 2000, (await bench.transport.stat(url, bench.features))._replace(size=SIZE + 1)
+    )
+    assert (await refusal(bench.transport.get(writer, url, bench.features))).kind is Kind.CHANGED
     assert (bench.directory / "down").read_bytes() == b""
 
 
@@ -148,7 +158,7 @@ async def test_a_listing_has_every_entry_and_no_other(bench):
     listing = dict(await bench.transport.list(bench.url("d"), False))
     assert {name: stat.kind for name, stat in listing.items()} == {"a b": "file", "sub": "directory"}
     assert listing["a b"].size == 5
-    assert (await bench.transport.stat(bench.url("d"))).kind == "directory"
+    assert (await bench.transport.stat(bench.url("d"), bench.features)).kind == "directory"
 
 
 @where("lists_directories")
@@ -173,9 +183,11 @@ async def test_one_part_with_no_temporary_name_needs_no_commit(bench):
     content = write_aged(bench.directory / "up", SIZE)
     session, reader = bench.session(temporary=False), bench.reader(0, SIZE)
     receipt = await bench.transport.put_part(reader, session)
-    stored = receipt.stored or await bench.transport.confirm(session)
     assert (reader.position, receipt.doubt) == (SIZE, None)
-    assert stored.size == SIZE if bench.site.name != "seaweed" else stored is None  # signed for a PUT alone
+    if bench.site.name == "seaweed":  # signed for a PUT alone
+        assert (await refusal(bench.transport.confirm(session))).kind is Kind.FORBIDDEN
+    else:
+        assert (receipt.stored or await bench.transport.confirm(session)).size == SIZE
     assert bench.site.place.read_tree() == {"f": content}
 
 

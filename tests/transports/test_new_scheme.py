@@ -40,12 +40,12 @@ def transport_of(store):
             super().__init__(connector)
             connector.established()
 
-        async def stat(self, url, digests=True):
+        async def stat(self, url, features=None):
             if url.path not in store.objects:
                 raise TransferError(Kind.NOT_FOUND, "no such key")
             return Stat("file", len(store.objects[url.path]), "1")
 
-        async def get(self, writer, url, ranged):
+        async def get(self, writer, url, features):
             writer.begin(await self.stat(url))
             writer.write(store.objects[url.path][writer.position : writer.end])
 
@@ -148,8 +148,8 @@ async def test_each_call_is_retried_alone(store, content, workdir, call):
 
 
 async def test_a_failed_session_is_aborted_even_if_the_first_abort_fails(store, content, workdir):
-    store.failures = {"commit": [TransferError(Kind.FORBIDDEN, "no")], "abort": [temporary()]}
-    failure(await run(Upload(workdir / "f", URL)), Kind.FORBIDDEN)
+    store.failures = {"commit": [TransferError(Kind.INVALID, "no")], "abort": [temporary()]}
+    failure(await run(Upload(workdir / "f", URL)), Kind.INVALID)
     assert (store.sessions, store.objects, store.calls["abort"]) == ({}, {}, 2)
 
 

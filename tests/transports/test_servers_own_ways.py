@@ -1,5 +1,6 @@
 """What holds on only some servers: their digests, signatures and limits."""
 
+import contextlib
 import functools
 import os
 import zlib
@@ -82,11 +83,13 @@ async def test_an_upload_has_its_final_name_only_when_whole(site, workdir):
     seen = set()
     request = Upload(workdir / "a b", site.put_url("a b"))
     settings = site.settings(bandwidth="2 MB/s")
-    succeeded(
-        await sluice.transfer(
-            [request], settings, on_event=lambda _: seen.add((site.place.path / "a b").read_bytes())
-        )
-    )
+
+    def look(_):
+        # Apache's MOVE removes the old file a moment before it renames the new one.
+        with contextlib.suppress(*[FileNotFoundError] if site.name == "apache" else []):
+            seen.add((site.place.path / "a b").read_bytes())
+
+    succeeded(await sluice.transfer([request], settings, on_event=look))
     assert seen == {b"old", content}
 
 

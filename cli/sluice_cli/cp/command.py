@@ -1,6 +1,5 @@
 """The arguments of `cp`, its one call to the engine, and its exit status."""
 
-import asyncio
 import contextlib
 import dataclasses
 import signal
@@ -11,6 +10,7 @@ import click
 
 import sluice
 from sluice import Kind, Result, Settings, TransferError, Upload
+from sluice.workers import loop
 from sluice_cli.cp.plan import Copy, copies_into, copies_of, copies_under, requests_for
 from sluice_cli.cp.reports import Json, Lines, Report
 from sluice_cli.cp.sources import read_list
@@ -86,7 +86,7 @@ def _copies(operands: Sequence[str], files_from: str | None, settings: Settings)
 
 def _is_directory(remote: Remote, settings: Settings) -> bool:
     try:
-        return asyncio.run(sluice.probe(remote.text, settings, options=user_options())).kind == "directory"
+        return loop.run(sluice.probe(remote.text, settings, options=user_options())).kind == "directory"
     except TransferError as error:
         # One may be allowed to write where one may not look.
         if error.kind in (Kind.FORBIDDEN, Kind.UNSUPPORTED):

@@ -1,12 +1,12 @@
 """One URL: whether it can be reached, what its server offers, and what would cap its speed."""
 
-import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
 import sluice
 from sluice import Finding, Kind, Settings, TransferError
 from sluice.config.units import format_duration, format_rate, format_size
+from sluice.workers import loop
 from sluice_cli.doctor.verdict import Verdict, note, ok, problem, warning
 from sluice_cli.places import Remote
 from sluice_cli.settings import user_options
@@ -24,7 +24,7 @@ _FIXES = {
 
 def check_server(settings: Settings, remote: Remote) -> Iterator[Verdict]:
     try:
-        found = asyncio.run(sluice.probe(remote.text, settings, options=user_options()))
+        found = loop.run(sluice.probe(remote.text, settings, options=user_options()))
     except TransferError as error:
         yield problem(str(error), _FIXES.get(error.kind, "try again, then ask the server's admin"))
         return

@@ -31,5 +31,5 @@ class Coordinator:
             await asyncio.sleep(TICK)
             now = time.monotonic()
             self.progress.tick(now)
-            self.hosts.tick(now, now - last, self.progress.seconds_left)
+            self.hosts.tick(now, now - last, self.progress.seconds_left, self.progress.files_done)
             last = now

@@ -11,9 +11,7 @@ from sluice.urls import Url, file_url
 
 def group_uploads(transfers: Iterable[Transfer]) -> None:
     """A tree is a directory's request with all requests below it, or those that name it as their `tree`."""
-    uploads = [
-        it for it in transfers if it.upload and it.destination.origin.traits.temporary_names is not False
-    ]
+    uploads = [it for it in transfers if it.upload and it.destination.origin.traits.temporary_names]
     directories = {it: _ends(it) for it in uploads if os.path.isdir(it.source.file_path)}
     grouping = _Grouping(set(directories.values()))
     for transfer in uploads:

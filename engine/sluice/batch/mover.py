@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from sluice.batch.coordinator import Coordinator
+from sluice.batch.read_only import ReadOnlyDirectories
 from sluice.batch.transfer import File, Transfer
 from sluice.batch.uploaded_tree import UploadedTree
 from sluice.cache.access import CacheAccess
@@ -12,17 +13,24 @@ from sluice.errors import Kind, TransferError, stopped_by
 from sluice.file_transfer.commit import Uncommitted
 from sluice.file_transfer.destination import Destination
 from sluice.file_transfer.download import FileDownload
+from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.leftovers import Leftovers
 from sluice.file_transfer.local_disk import LocalDisk
 from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.temporary_names import TemporaryNames
 from sluice.file_transfer.upload import FileUpload
 from sluice.file_transfer.verification import Verified
+from sluice.hosts.backoff import GaveUp
 from sluice.metadata import Stat
 from sluice.model import Upload
-from sluice.transports.contract import Transport, UploadSession
+from sluice.storage.pieces import UNBOUNDED
+from sluice.transports.contract import UploadSession
 from sluice.urls import LOCAL, Url
 
 LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
+
+
+type _Moved = tuple[Verified, Uncommitted | None]
 
 
 class Staged(NamedTuple):
@@ -38,6 +46,8 @@ class Mover:
         self._queue = coordinator.queue
         self._sources: dict[Url, Url] = {}  # by destination
         self.leftovers = Leftovers()
+        self.temporary_names = TemporaryNames(self.leftovers)
+        self.read_only = ReadOnlyDirectories()
         self.disk = LocalDisk()
         disk = coordinator.hosts.workers.new_disk()
         self.cache = CacheAccess(coordinator.settings.node, options, disk, coordinator.progress)
@@ -66,16 +76,17 @@ class Mover:
         source, destination, staged = file.source, file.destination, None
         operation = file.transfer.operation(source if destination.origin is LOCAL else destination)
         if self._options.dry_run:
-            moved = Verified(await operation.branch(source).call(Transport.stat, source, False), ())
+            moved = Verified(await stat_of(operation.branch(source)), ())
         elif destination.origin is not LOCAL:
-            upload = FileUpload(operation, file.path, file.counter, self.leftovers, self._options.durable)
-            moved, staged = await upload.run(stage), upload.staged
-        elif stage:
-            temporary = self.leftovers.temporary_for(operation, destination.parent, destination.name)
-            moved = await self._copy_here(file, operation, temporary)
-            staged = Uncommitted(UploadSession(destination, moved.stat, temporary))
+            moved, staged = await self._upload(file, operation, stage)
         else:
-            moved = await self._copy_here(file, operation, destination)
+            try:
+                moved, staged = await self._download(file, operation, stage)
+            except GaveUp as error:
+                if not (error.kind is Kind.CHANGED and file.transfer.upload):
+                    raise
+                # The kernel's copy cannot tell a file that only grows.
+                moved, staged = await self._upload(file, file.transfer.operation(destination), stage)
         operation.progressed()
         if moved.stat.kind == "directory":
             self._sources.pop(destination, None)
@@ -96,6 +107,18 @@ class Mover:
             operation = transfer.operation(file.remote)
             self._queue.add(transfer, file.remote, self.cache.keep, operation, file.path, moved.stat)
         file.delivered(moved)
+
+    async def _upload(self, file: File, operation: Operation, stage: bool) -> _Moved:
+        upload = FileUpload(operation, file.path, file.counter, self.temporary_names, self._options.durable)
+        return await upload.run(stage), upload.staged
+
+    async def _download(self, file: File, operation: Operation, stage: bool) -> _Moved:
+        destination = file.destination
+        if not stage:
+            return await self._copy_here(file, operation, destination), None
+        temporary = self.leftovers.temporary_for(operation, destination.parent, destination.name, UNBOUNDED)
+        moved = await self._copy_here(file, operation, temporary)
+        return moved, Uncommitted(UploadSession(destination, moved.stat, temporary))
 
     async def _copy_here(self, file: File, operation: Operation, name: Url) -> Verified:
         transfer, durable = file.transfer, self._options.durable

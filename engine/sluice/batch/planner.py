@@ -9,9 +9,9 @@ from sluice.batch.mover import Mover
 from sluice.batch.transfer import File, Transfer
 from sluice.batch.trees import Trees
 from sluice.errors import Kind, TransferError, local_errors
+from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat, local_stat
-from sluice.transports.contract import Transport
 from sluice.urls import LOCAL
 
 
@@ -37,13 +37,15 @@ class Planner:
     @staticmethod
     async def examine(operation: Operation) -> tuple[Stat | None, bool]:
         """What is at the operation's URL, and whether deltas can be sent."""
-        return await unless_missing(operation.call(Transport.stat, operation.url, True)), False
+        return await unless_missing(stat_of(operation, digests=True)), False
 
     async def _begin(self, file: File) -> None:
         """Most requests are files, so a download just starts, and may learn that it is a directory."""
         transfer, source, destination = file.transfer, file.source, file.destination
         if tree := transfer.tree:
-            await tree.survey(transfer.operation(tree.root), self.mover.leftovers)
+            await tree.survey(transfer.operation(tree.root), self.mover.temporary_names)
+            if not self.coordinator.options.dry_run:
+                await self.mover.read_only.open_parents_of(transfer)
         stat = None
         if source.origin is LOCAL:
             with local_errors(source.file_path):
@@ -52,12 +54,12 @@ class Planner:
             if not source.origin.traits.lists_directories:
                 message = f"{destination.file_path} is a directory, and only dav:// and davs:// can list one"
                 raise TransferError(Kind.INVALID, message)
-            stat = await transfer.operation(source).call(Transport.stat, source, False)
+            stat = await stat_of(transfer.operation(source))
         if not (stat and stat.kind == "directory"):
             check_is_a_file(file, None)
             if (await self.mover.move(file)).kind != "directory":
                 return
-            stat = await transfer.operation(source).call(Transport.stat, source, False)
+            stat = await stat_of(transfer.operation(source))
         await self._trees.start(file, stat)
 
 

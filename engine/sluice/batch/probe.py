@@ -1,28 +1,71 @@
 """Asks a server about one URL, and moves nothing."""
 
+import os
 from typing import Literal
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.planner import planner_named
 from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.commit import look
+from sluice.file_transfer.operation import CLEAN_UP_SECONDS, Operation
 from sluice.hosts.host import HostFault
 from sluice.model import Finding, Options, Probe, Result
-from sluice.tasks import Tasks, to_the_end
-from sluice.transports.contract import Transport
-from sluice.urls import parse_url
+from sluice.storage.partial import unique_name
+from sluice.tasks import Tasks, to_the_end, with_grace
+from sluice.transports.contract import Transport, file_in_the_way
+from sluice.urls import Url, parse_url
 
 
-async def log_in(operation: Operation) -> None:
+async def check(operation: Operation, write: bool) -> None:
     """One try. A server that is away now may well be back when the upload comes."""
     try:
         await operation.without_retries().call(Transport.log_in, operation.url)
+        if write:
+            await _check_writable(operation.without_retries())
     except TransferError as failure:
         error = failure.cause if isinstance(failure, HostFault) else failure
-        if not error.passing:
+        if not (error.passing or (error.kind is Kind.UNSUPPORTED and not error.code)):
             raise error from None
         operation.result.note(f"{operation.url.origin!r} could not be checked: {error}")
+
+
+async def _check_writable(operation: Operation) -> None:
+    """It fails only where the upload would, all the way down."""
+    url = operation.url
+    directory = await _nearest_directory(operation, url.parent)
+    # Some servers take no name that starts with a dot, or only names with certain endings.
+    for name in (unique_name(url.name), f"sluice-{os.urandom(6).hex()}-{url.name[-40:]}"):
+        try:
+            await with_grace(operation.call(Transport.try_writing, directory.child(name)), CLEAN_UP_SECONDS)
+            return
+        except TransferError as error:
+            if error.passing or isinstance(error, HostFault):
+                raise
+            refusal = error
+    if directory != url.parent:  # an account may be allowed this directory, and none beside it
+        try:
+            await operation.call(Transport.make_directory, url.parent, 0o777)
+        except TransferError as error:
+            raise (error if error.passing else refusal) from None
+    elif not await look(operation):  # a file that is there may be written in place
+        raise refusal
+
+
+async def _nearest_directory(operation: Operation, url: Url) -> Url:
+    """The one at `url`, or else the first above it that is not known to be missing."""
+    while url.path != "/":
+        try:
+            stat = await operation.branch(url, final=lambda _: True).stat()
+        except TransferError as error:
+            if error.kind is not Kind.NOT_FOUND:
+                return url
+            url = url.parent
+        else:
+            if stat.kind == "file" and url.origin.traits.has_modes:
+                raise file_in_the_way(url.file_path)
+            return url
+    return url
 
 
 async def examine(text: str, settings: Settings, options: Options) -> Finding:

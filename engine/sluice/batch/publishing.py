@@ -9,7 +9,7 @@ from sluice.batch.transfer import File
 from sluice.batch.work_queue import WorkQueue
 from sluice.errors import Kind, TransferError, as_transfer_error, stopped_by
 from sluice.file_transfer.operation import CLEAN_UP_SECONDS, briefly
-from sluice.hosts.backoff import needs_restart
+from sluice.hosts.backoff import GaveUp
 from sluice.tasks import for_each, with_grace
 from sluice.transports.contract import Transport, directory_in_the_way
 from sluice.urls import Url
@@ -51,7 +51,7 @@ class Publisher:
         try:
             if await _is_committed(file, staged[file]):
                 self._mover.delivered(file, staged.pop(file).moved)
-            else:  # its temporary name is gone, or of no use, and the others are being published already
+            else:  # its temporary name is gone or its rename refused, and the others are being published
                 await self._mover.send(file, stage=False)
         except Exception as error:
             file.transfer.fail(as_transfer_error(error), file.destination)
@@ -59,11 +59,12 @@ class Publisher:
 
 async def _is_committed(file: File, staged: Staged) -> bool:
     try:
-        return await staged.upload.commit(file.transfer.operation(file.destination))
+        await staged.upload.commit(file.transfer.operation(file.destination))
     except TransferError as error:
-        if not needs_restart(error):
+        if isinstance(error, GaveUp):
             raise
         return False
+    return True
 
 
 async def _check_for_obstacles(staged: dict[File, Staged]) -> None:
@@ -74,7 +75,7 @@ async def _check_for_obstacles(staged: dict[File, Staged]) -> None:
 
     async def check(directory: Url) -> None:
         files = directories[directory]
-        operation = next(iter(files.values())).transfer.operation(directory).retrying_only_outages()
+        operation = next(iter(files.values())).transfer.operation(directory).optional()
         with contextlib.suppress(TransferError):  # one may be allowed to write where one may not look
             for name, stat in await operation.call(Transport.list, directory, False):
                 if stat.kind == "directory" and (file := files.get(name)):

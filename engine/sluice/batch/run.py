@@ -10,7 +10,7 @@ from sluice.batch.coordinator import Coordinator
 from sluice.batch.grouping import group_uploads
 from sluice.batch.mover import Mover
 from sluice.batch.planner import Planner, planner_named
-from sluice.batch.probe import log_in
+from sluice.batch.probe import check
 from sluice.batch.publishing import Publisher
 from sluice.batch.transfer import Transfer
 from sluice.config.schema import Settings
@@ -59,7 +59,13 @@ class Batch:
             group_uploads(self._understood)
         for transfer, host in self._understood.items():
             if isinstance(transfer.request, Probe):
-                self._queue.add(transfer, transfer.source, log_in, transfer.operation(transfer.source))
+                self._queue.add(
+                    transfer,
+                    transfer.source,
+                    check,
+                    transfer.operation(transfer.source),
+                    transfer.request.write,
+                )
             else:
                 self._planner(host.traits.planner).add(transfer)
         await self._queue.wait()
@@ -119,7 +125,7 @@ class Batch:
         for transfer in transfers:
             result = transfer.result
             if transfer.is_unfinished:
-                transfer.fail(stopped_by(self._queue.stopped[transfer.upload]))
+                transfer.fail(self._why_unfinished(transfer))
             transfer.begin(result.ended)
             result.bottleneck = bottleneck
             if note:
@@ -132,10 +138,17 @@ class Batch:
             self._kept.finish(results)
         return results
 
+    def _why_unfinished(self, transfer: Transfer) -> TransferError:
+        cause, host = self._queue.stopped[transfer.upload], self._understood.get(transfer)
+        if cause.kind is Kind.INTERRUPTED and host and host.last_failure:
+            return cause.reworded(f"{cause}, after this failure: {host.last_failure}")
+        return stopped_by(cause)
+
     async def _close(self) -> None:
         self._stop(TransferError(Kind.INTERRUPTED, "cancelled"))
         await self._queue.wait()
         await self._publisher.close()
+        await self._mover.read_only.close_again()
         self._mover.cache.close()
         await self._mover.leftovers.close()
         await self._coordinator.hosts.close()

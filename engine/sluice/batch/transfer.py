@@ -70,6 +70,7 @@ class Transfer:
             request = self.request
             name = repr(url) if url else redact(request.url)
             verb = next(verb for kind, verb in _VERBS.items() if isinstance(request, kind))
+            verb = "write to" if isinstance(request, Probe) and request.write else verb
             message = error.message if name in error.message else f"cannot {verb} {name}: {error}"
             if not self.upload:
                 message = without_fragment(message, request.url)

@@ -10,6 +10,7 @@ from sluice.batch.mover import Mover
 from sluice.batch.transfer import File, Transfer
 from sluice.bounds import MAX_TREE_DEPTH, MAX_TREE_ENTRIES
 from sluice.errors import Kind, TransferError
+from sluice.file_transfer.fallback import call_alone_if_refused
 from sluice.hosts.streams import LARGEST_LIGHT
 from sluice.metadata import Stat
 from sluice.model import Upload
@@ -71,9 +72,8 @@ class Trees:
 
     async def _list(self, directory: Directory) -> Listing:
         operation = directory.transfer.operation(directory.source)
-        return await operation.call(
-            Transport.list, operation.url, not operation.host.settings.dav.no_dot_files
-        )
+        need_dot_files = not operation.host.settings.dav.no_dot_files
+        return await call_alone_if_refused(operation, Transport.list, operation.url, need_dot_files)
 
     def _check(self, directory: Directory, listing: Listing) -> None:
         self._entries += len(listing)
@@ -107,6 +107,8 @@ class Trees:
         ):
             self._mover.leftovers.is_new(destination)
             self._created.add(destination)
+        else:
+            await self._mover.read_only.open_up(transfer, destination, stat)
         if stat.mode is not None and destination.origin.traits.has_modes:
             self._directories.append(directory)
 
@@ -122,7 +124,9 @@ class Trees:
 
     async def _make_directory(self, directory: Directory, mode: int) -> bool:
         url = directory.destination
-        return await directory.transfer.operation(url).call(Transport.make_directory, url, mode)
+        return await call_alone_if_refused(
+            directory.transfer.operation(url), Transport.make_directory, url, mode
+        )
 
     async def _take(self, parent: Directory, name: str, stat: Stat, local: str) -> None:
         transfer = parent.transfer
@@ -161,7 +165,7 @@ class Trees:
 
     async def _follow(self, parent: Directory, link: Url) -> Stat:
         """Where the destination has no links, the target's bytes go."""
-        stat = await parent.transfer.operation(link).call(Transport.stat, link, False)
+        stat = await parent.transfer.operation(link).stat()
         if stat.kind == "directory" and stat.version in (*parent.ancestors, parent.stat.version):
             raise TransferError(Kind.INVALID, f"the link {link.file_path} leads to a directory that holds it")
         return stat

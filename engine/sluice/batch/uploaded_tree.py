@@ -3,9 +3,8 @@
 import asyncio
 
 from sluice.errors import Kind, TransferError
-from sluice.file_transfer.leftovers import Leftovers
 from sluice.file_transfer.operation import Operation
-from sluice.hosts.backoff import GaveUp
+from sluice.file_transfer.temporary_names import TemporaryNames
 from sluice.storage.partial import TEMPORARY_NAME
 from sluice.tasks import for_each
 from sluice.transports.contract import Transport
@@ -34,18 +33,18 @@ class UploadedTree:
     def surveyed_by_rsync(self, is_new: bool) -> None:
         self.is_new, self.together = is_new, not is_new
 
-    async def survey(self, operation: Operation, leftovers: Leftovers) -> None:
+    async def survey(self, operation: Operation, names: TemporaryNames) -> None:
         """Before any of its requests changes the server. A tree that cannot be seen is taken to be there."""
         async with self._surveying:
             if not self._surveyed:
-                await self._survey(operation.retrying_only_outages())
-                self.together = self.together and await leftovers.may_rename(operation, self.root)
+                await self._survey(operation.optional())
+                self.together = self.together and await names.are_taken(operation)
                 self._surveyed = True
 
     async def _survey(self, operation: Operation) -> None:
         async def look(directory: Url) -> None:
             try:
-                await operation.call(Transport.stat, directory, False)
+                await operation.branch(directory).stat()
             except TransferError as error:
                 if error.kind is Kind.NOT_FOUND:
                     self._missing.add(directory)
@@ -53,8 +52,6 @@ class UploadedTree:
         try:
             listing = await operation.call(Transport.list, self.root, False)
             self.together = not all(TEMPORARY_NAME.fullmatch(name) for name, _ in listing)
-        except GaveUp:
-            raise
         except TransferError as error:
             self.is_new = error.kind is Kind.NOT_FOUND
             self.together = not self.is_new

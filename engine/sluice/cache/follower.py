@@ -10,12 +10,12 @@ from sluice.cache.mirror import Mirror
 from sluice.cache.node_cache import NodeCache, proofs
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.download import FileDownload
+from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.sampling import may_reuse
 from sluice.file_transfer.verification import Verifier
 from sluice.metadata import Stat
 from sluice.storage.journal import Span
 from sluice.tasks import Tasks, in_thread
-from sluice.transports.contract import Transport
 
 _MOST_FAILED_COPIES = 3
 
@@ -88,7 +88,7 @@ class Follower:
             await self._ask()  # if the server is gone, all give up together and not one after another
 
     async def _ask(self) -> None:
-        stat = await self._operation.call(Transport.stat, self._operation.url, True)
+        stat = await stat_of(self._operation, digests=True)
         if self._stat and not stat.same_as(self._stat):
             self._forget()
         self._stat, self._heard = stat, time.monotonic()

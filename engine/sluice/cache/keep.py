@@ -7,13 +7,13 @@ from sluice.cache.entry import Contents
 from sluice.cache.filler import Filler
 from sluice.cache.node_cache import SMALLEST, NodeCache, entry_name, proofs
 from sluice.errors import Kind, TransferError, local_error
+from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.sampling import blocks_match
 from sluice.file_transfer.verification import Verifier
 from sluice.metadata import Stat, has_changed
 from sluice.storage.journal import Span
 from sluice.storage.pieces import changed
-from sluice.transports.contract import Transport
 
 
 async def keep_upload(cache: NodeCache, operation: Operation, path: str, sent: Stat) -> None:
@@ -31,7 +31,7 @@ async def _keep(cache: NodeCache, operation: Operation, fd: int, sent: Stat) -> 
     size, name = sent.size or 0, entry_name(operation)
     if not cache.takes(size):
         raise TransferError(Kind.NO_SPACE, "it is larger than node.cache_size")
-    stored = await operation.call(Transport.stat, operation.url, True)
+    stored = await stat_of(operation, digests=True)
     if not (keys := proofs(name, stored, None)):
         raise TransferError(Kind.UNSUPPORTED, "the server gives no digest, ETag or time to know it by")
     if stored.size != size:

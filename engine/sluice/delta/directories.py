@@ -5,14 +5,14 @@ import os
 import tempfile
 from collections.abc import Iterable
 
-from sluice.delta.server import Server, may_be_a_link, plain
+from sluice.delta.server import Server, plain
 from sluice.errors import TransferError, local_errors
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.storage.partial import set_attributes
 from sluice.transports.contract import Transport
 from sluice.transports.rsync.contract import Run
-from sluice.transports.rsync.output import ITEMIZE, created_directories
+from sluice.transports.rsync.output import ITEMIZE, created_directories, may_be_a_link
 from sluice.urls import Url
 
 # Otherwise rsync would replace a link to a directory with a directory.

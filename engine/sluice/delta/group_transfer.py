@@ -39,6 +39,7 @@ class GroupTransfer:
     files: list[PlannedFile]  # those still to go
 
     def __post_init__(self) -> None:
+        self.was_silent = False
         self.operation = self.files[0].transfer.operation(self.roots.remote)
         self.operation.result = Result(self.operation.result.request)  # it is shared out at the end
 
@@ -67,6 +68,7 @@ class GroupTransfer:
             error = await self.attempt()
         except TransferError as failure:
             error = failure
+        self.was_silent |= bool(error and error.kind is Kind.STALLED)
         self.files = [file for file in tried if not file.done]
         if len(self.files) < len(tried):
             self.operation.progressed()
@@ -94,7 +96,8 @@ class GroupTransfer:
         meter, traffic, first = new_meter(), _Traffic(sum(file.size for file in self.files)), self.files[0]
         traffic.running.append(meter)
         with first.counter.showing(traffic, first.path if len(self.files) == 1 else self.roots.local):
-            return await self.server.attempt(self.operation, run._replace(size=traffic.size), meter)
+            run = run._replace(size=traffic.size, slow=run.flush and self.was_silent)
+            return await self.server.attempt(self.operation, run, meter)
 
     def _share_out(self, files: list[PlannedFile]) -> None:
         """Requests that shared the runs share their traffic, by size."""

@@ -13,7 +13,6 @@ from sluice.delta.server import Server
 from sluice.delta.uploads import Uploads
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
-from sluice.transports.contract import Transport
 from sluice.urls import Origin
 
 
@@ -57,7 +56,7 @@ class RsyncPlanner(Planner):
 
         async def look() -> Stat:
             if server.sftp:
-                return await operation.call(Transport.stat, operation.url, True)
+                return await operation.stat(digests=True)
             return (await server.follow_links(operation))[1]._replace(ranges=False)
 
         return await unless_missing(look()), not server.lacking

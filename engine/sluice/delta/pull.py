@@ -9,6 +9,7 @@ from sluice.delta.groups import PlannedFile, Strategy
 from sluice.delta.stage import stage
 from sluice.errors import TransferError, local_errors
 from sluice.file_transfer.verification import Verified, Verifier
+from sluice.storage.lacking import flush
 from sluice.tasks import in_thread
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.rsync.contract import Run
@@ -99,4 +100,4 @@ class Pull(GroupTransfer):
 def _flush(paths: list[str]) -> None:
     for path in paths:
         with open(path, "rb", buffering=0) as file:
-            os.fsync(file.fileno())
+            flush(file.fileno())

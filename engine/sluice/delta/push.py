@@ -4,14 +4,15 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sluice.delta.directories import Directories
 from sluice.delta.group_transfer import CHECKS, GroupTransfer
 from sluice.delta.groups import PlannedFile
 from sluice.errors import TransferError, local_errors
-from sluice.file_transfer.verification import Verified
-from sluice.metadata import local_stat
+from sluice.file_transfer.local_source import GREW
+from sluice.file_transfer.verification import Verified, hash_of
+from sluice.metadata import has_grown, local_stat
 from sluice.transports.rsync.contract import RsyncCalls, Run, is_unchanged
 from sluice.transports.rsync.output import ITEMIZE, PARTLY_DONE, handled
 from sluice.urls import Url
@@ -23,6 +24,9 @@ _UNFLUSHED = "the server's rsync is older than 3.2.4 and it offers no SFTP, so f
 @dataclass
 class Push(GroupTransfer):
     directories: Directories
+    _growing: dict[PlannedFile, str] = field(
+        default_factory=dict
+    )  # with the hash of each, at its planned size
 
     async def deliver(self) -> None:
         await self.directories.ensure(self.operation, self.roots.remote)
@@ -33,7 +37,7 @@ class Push(GroupTransfer):
             with local_errors(self.roots.local), self.source() as directory:
                 names, error = await self._send(directory)
         finally:
-            steady = [file for file in self.files if self.is_steady(file)]
+            steady = await self.those_steady()
         arrived = [file for file in steady if file.name in names]
         await self.flush({file: file.remote for file in arrived})
         for file in arrived:
@@ -49,7 +53,9 @@ class Push(GroupTransfer):
             push=True,
             basis=self.roots.basis,
             flush=True,
-            watched=[(file.path, file.stat) for file in self.files if file.is_large],
+            watched=[
+                (file.path, file.stat) for file in self.files if file.is_large and file not in self._growing
+            ],
         )
 
     async def _send(self, directory: str) -> tuple[set[str], TransferError | None]:
@@ -80,12 +86,21 @@ class Push(GroupTransfer):
                 os.symlink(self.files[0].path, f"{directory}/{name}")
             yield directory
 
-    def is_steady(self, file: PlannedFile) -> bool:
-        path = file.path
-        if is_unchanged(path, file.stat):
-            return True
+    async def those_steady(self) -> list[PlannedFile]:
+        return [it for it in self.files if is_unchanged(it.path, it.stat) or await self._has_only_grown(it)]
+
+    async def _has_only_grown(self, file: PlannedFile) -> bool:
+        """That can be known from its second try on. Any other change is counted."""
+        before = self._growing.pop(file, None)
         try:
-            self.has_changed(file, local_stat(os.stat(path)))
+            with open(file.path, "rb") as data:
+                now = os.fstat(data.fileno())
+                if has_grown(now, file.stat):
+                    if before and before == await hash_of(data.fileno(), file.size):
+                        file.transfer.result.note(GREW)
+                        return True
+                    self._growing[file] = await hash_of(data.fileno(), now.st_size)
+            self.has_changed(file, local_stat(now))
         except OSError:
             self.has_changed(file, None)
         return False

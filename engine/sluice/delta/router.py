@@ -7,10 +7,11 @@ from sluice.batch.mover import Mover
 from sluice.batch.work_queue import Work
 from sluice.delta.group_transfer import GroupTransfer
 from sluice.delta.groups import Group, PlannedFile, Roots, Strategy, place, worth_a_run
-from sluice.delta.server import Server, may_be_a_link
+from sluice.delta.server import Server
 from sluice.errors import TransferError
 from sluice.file_transfer.verification import Verified
 from sluice.hosts.backoff import GaveUp
+from sluice.transports.rsync.output import may_be_a_link
 
 _LINGER_SECONDS = 1.0  # how long a group waits for more, while a tree is listed
 _RUNS_A_GROUP = 2

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import os
 import posixpath
 import shutil
@@ -12,7 +11,7 @@ from sluice.errors import Kind, TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.storage.pieces import Piece
-from sluice.transports.contract import Listing, Transport
+from sluice.transports.contract import Listing
 from sluice.transports.rsync.contract import RsyncCalls, Run, RunResult, ServerAccess, Tools, new_meter
 from sluice.transports.rsync.output import entries
 from sluice.urls import Origin, Url, escape
@@ -105,7 +104,7 @@ class Server:
         """rrsync refuses to, so then the URL that is returned is that of the target."""
         url = operation.url
         if self.sftp:
-            return url, await operation.call(Transport.stat, url, False)
+            return url, await operation.stat()
         for _ in range(_MOST_LINKS):
             url = plain(url)
             if url.path in ("/", "/~"):
@@ -131,11 +130,6 @@ class Server:
                         found.setdefault(path, [])
             self._listings |= {directory.child(path) if path else directory: found[path] for path in found}
         return self._listings.pop(directory)
-
-
-def may_be_a_link(error: TransferError) -> bool:
-    """Recent versions of rsync follow any link in the path of a run's directory, but only some below it."""
-    return error.message.endswith(tuple(f"({code})" for code in (errno.ELOOP, errno.EXDEV, errno.ENOTDIR)))
 
 
 def plain(url: Url) -> Url:

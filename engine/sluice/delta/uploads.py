@@ -47,7 +47,9 @@ class Uploads(Router):
     async def _survey(self, tree: UploadedTree, requests: list[PlannedFile]) -> None:
         operation = requests[0].transfer.operation(tree.root)
         if self.server.sftp:
-            await tree.survey(operation, self.mover.leftovers)
+            await tree.survey(operation, self.mover.temporary_names)
+            for file in () if self.coordinator.options.dry_run else requests:
+                await self.mover.read_only.open_parents_of(file.transfer)
             return
         try:
             _, stat = await self.server.follow_links(operation)

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.operation import Operation
-from sluice.hosts.host import Feature
+from sluice.file_transfer.refusals import retry_until_refused
 from sluice.metadata import Stat
 from sluice.transports.contract import Transport, UploadSession
 
@@ -17,29 +17,27 @@ class Uncommitted(NamedTuple):
     mark: Stat | None = None  # how it looks, where the file that it replaces looks otherwise
     journal: str | None = None  # the path of one by which a later run can find it
 
-    async def commit(self, operation: Operation) -> bool:
-        """False if the server takes files only under their final names.
+    async def commit(self, operation: Operation, retries: bool = True) -> None:
+        """If an answer is lost, the next try finds nothing to commit. `mark` then shows that it worked."""
 
-        If an answer is lost, the next try finds nothing to commit. `mark` then shows that it worked.
-        """
+        def once() -> Awaitable[None]:
+            return operation.without_retries().call(Transport.commit, self.session)
+
+        is_large = (self.session.stat.size or 0) > operation.host.first_piece
         try:
             with must_exist():
-                await operation.call(Transport.commit, self.session)
+                await (retry_until_refused(operation, once, patient=is_large) if retries else once())
         except TransferError as error:
-            if error.kind is Kind.UNSUPPORTED and operation.host.traits.temporary_names is None:
-                operation.host.offers[Feature.TEMPORARY_NAMES] = False
-                return False
             if not (error.kind is Kind.CHANGED and self.mark and are_alike(await look(operation), self.mark)):
                 raise
         if self.journal:
             with contextlib.suppress(OSError):
                 os.unlink(self.journal)
-        return True
 
 
-async def look(operation: Operation, digests: bool = False) -> Stat | None:
+async def look(operation: Operation) -> Stat | None:
     try:
-        return await operation.call(Transport.stat, operation.url, digests)
+        return await operation.stat()
     except TransferError as error:
         if error.passing:
             raise

@@ -12,6 +12,7 @@ from sluice.file_transfer.progress import FileCounter
 from sluice.file_transfer.spans import Spans
 from sluice.metadata import Stat
 from sluice.storage.journal import Journal, JournalEntry
+from sluice.storage.lacking import flush, unless_unsupported
 from sluice.storage.partial import Partial
 from sluice.tasks import in_thread
 
@@ -64,7 +65,8 @@ class Destination:
         """For a file that is large enough to show, and to fill a disk."""
         with self.disk.reserved(self.partial, spans), self.counter.showing(spans, self.path):
             self._drop_orphaned_journal()
-            os.ftruncate(self.partial.fd, spans.size)
+            with unless_unsupported():
+                os.ftruncate(self.partial.fd, spans.size)
             yield
 
     def _drop_orphaned_journal(self) -> None:
@@ -80,7 +82,7 @@ class Destination:
         if not (self.resumable and self._journal):
             return None
         entry = JournalEntry(source, str(self.partial.file.inode), spans.algorithm, [])
-        return Checkpoints(self._journal, entry, spans, lambda: in_thread(os.fsync, self.partial.fd))
+        return Checkpoints(self._journal, entry, spans, lambda: in_thread(flush, self.partial.fd))
 
     async def publish(self, stat: Stat) -> None:
         if self.flush:

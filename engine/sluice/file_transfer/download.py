@@ -8,20 +8,24 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError, local_errors
+from sluice.features import Feature
 from sluice.file_transfer.checkpoints import may_go_on_later
 from sluice.file_transfer.destination import Destination
+from sluice.file_transfer.fallback import READING, Fallback, enough_failures
 from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.pieces import Pieces
 from sluice.file_transfer.sampling import may_reuse
 from sluice.file_transfer.sources import Sources
 from sluice.file_transfer.spans import Spans
+from sluice.file_transfer.steadiness import Steadiness
 from sluice.file_transfer.verification import Verified, Verifier
 from sluice.hosts.backoff import needs_restart
 from sluice.hosts.streams import LARGEST_LIGHT, Lease
 from sluice.metadata import Stat
+from sluice.network.signatures import states_expiry
 from sluice.storage.checksums import EMPTY_SUMS, Digest
 from sluice.storage.journal import Span, source_key
-from sluice.storage.pieces import UNBOUNDED, Writer, changed
+from sluice.storage.pieces import UNBOUNDED, Writer
 from sluice.tasks import Tasks, to_the_end
 from sluice.transports.contract import SMALL_FILE, Transport
 
@@ -53,11 +57,18 @@ class FileDownload:
         self.destination = destination
         self.pinned = pinned
         self.listed_size = listed_size
-        self.ranged = self._wants_digests = True
-        self._waited_for: Stat | None = None  # a young file, as it was when we began to wait
+        self._fallback = Fallback(operation, READING, operation.host.read_features)
+        self._steadiness = Steadiness()
+        self._in_one_answer = False  # ranges may work, but nothing would prove that they belong together
+        self._doubted_at: int | None = None  # the revision of what was known of the host then
         self._furthest = 0
         self._stat: Stat | None = None
         self._spans = Spans(UNBOUNDED)
+        self._gave_way = False
+
+    @property
+    def ranged(self) -> bool:
+        return Feature.RANGES in self.operation.features and not self._in_one_answer
 
     async def run(self, fetch: Callable[[], Awaitable[Verified]] | None = None) -> Verified:
         """`fetch` may wrap our own. If the source is a directory, this returns without leaving anything."""
@@ -66,7 +77,7 @@ class FileDownload:
             while True:
                 began = time.monotonic()
                 try:
-                    fetched = await (fetch or self.fetch)()
+                    fetched = await self._fallback.attempt(fetch or self.fetch)
                     if fetched.stat.kind == "file":
                         await destination.publish(fetched.stat)
                     elif fetched.stat.kind != "directory":
@@ -79,19 +90,26 @@ class FileDownload:
                 destination.empty()
 
     async def _prepare_another_try(self, error: TransferError, began: float) -> None:
-        if error.kind is Kind.BAD_RANGE and self.ranged:
-            self.ranged = False
-        elif needs_restart(error):
+        fallback = self._fallback
+        if needs_restart(error):
             # Mirrors under one name may differ in their validators, or a cache in its pieces.
             if await self.operation.restart(error) > 1 or error.kind is Kind.CORRUPT:
-                self.ranged = False
-        else:
-            if error.kind is Kind.STALLED and not self._stat:
-                self._wants_digests = False  # the server may be reading all of a huge file for one
-            if self._spans.moved > self._furthest:
-                self._furthest = self._spans.moved
-                self.operation.progressed()
-            await self.operation.recover(error, began)
+                self._in_one_answer = True
+            return
+        if self._gave_way:
+            self._gave_way = False
+            fallback.suspect()
+        elif self._stat:
+            fallback.progressed()
+        elif error.kind is Kind.STALLED:  # the server may be reading all of a huge file for a digest
+            fallback.do_without(Feature.DIGESTS, error)
+        if self._spans.moved > self._furthest:
+            self._furthest = self._spans.moved
+            self.operation.progressed()
+        await fallback.recover(error, began)
+        if error.kind is not Kind.BAD_RANGE and self.destination.journal_entry():
+            # A later run can use what has arrived, so it stays until the server is known to answer.
+            await fallback.run(lambda: self.operation.without_retries().stat(digests=True))
 
     async def fetch(self, start: HeadStart | None = None, on_large: OnLarge | None = None) -> Verified:
         """One try at filling and verifying the partial file. `on_large` may watch a large one arrive."""
@@ -100,7 +118,7 @@ class FileDownload:
         self._sources = Sources(self.operation)
         self._spans = spans = Spans(UNBOUNDED)
         self._pieces = pieces = Pieces(self._sources, spans, self._writer, self._get)
-        pieces.joinable = False
+        pieces.joinable = self._unproven = False
         if start or self.destination.partial.inherited:
             stat = await self._go_on_from(start or await self._resume())
         else:
@@ -118,13 +136,20 @@ class FileDownload:
 
     async def _fetch_from_the_start(self) -> Stat:
         host, listed_size = self.operation.host, self.listed_size
-        first = self._writer(0, host.first_piece if self.ranged else UNBOUNDED)
-        first.wants_digests = self._wants_digests
+        url, cached = self.operation.url, host.is_behind_a_cache
+        # Such a URL may be good for one request, which must then bring the whole file.
+        self._unproven = bool(url.query) and not (
+            cached or host.serves_urls_twice or states_expiry(url.query)
+        )
+        self._pieces.splits, self._pieces.gives_way = not cached, self._may_refuse_later_ranges
+        whole = cached or self._unproven or not self.ranged
+        first = self._first = self._writer(0, UNBOUNDED if whole else host.first_piece)
         first.listed, first.pinned = listed_size is not None, bool(self.pinned)
         async with Tasks() as tasks:
 
             def on_stat(stat: Stat) -> None:
                 if not self._stat:
+                    self._fallback.answered()
                     stat = self._learn(stat)
                     if stat.kind == "file" and self._spans.size > min(SMALL_FILE, first.end):
                         tasks.start(self._fetch_large(stat))
@@ -132,18 +157,26 @@ class FileDownload:
             first.on_stat = on_stat
             try:
                 # A large file that started last would end last, alone.
-                urgent = (listed_size or 0) > LARGEST_LIGHT or not self._wants_digests
+                urgent = (listed_size or 0) > LARGEST_LIGHT or self._fallback.has_stepped_down
                 await self._pieces.move(self.operation, await host.streams.light(listed_size, urgent), first)
             finally:
                 first.on_stat = None
         assert self._stat
         return self._stat
 
+    def _may_refuse_later_ranges(self, error: TransferError) -> bool:
+        """If only the first piece has brought anything, little is lost by trying the plain way, once."""
+        operation = self.operation
+        failures = max(operation.failures, operation.host.failures_in_a_row) + 1
+        is_due = failures >= enough_failures(error, operation.host.settings.retry.attempts)
+        revision = operation.host.support.revision
+        if self._doubted_at == revision or not is_due or self._spans.moved != self._first.position:
+            return False
+        self._doubted_at, self._gave_way = revision, True
+        return True
+
     def _learn(self, stat: Stat) -> Stat:
-        # A file whose time lies in the future proves itself by staying the same while we wait.
-        if self._waited_for and stat.same_as(self._waited_for):
-            stat = stat._replace(settles_in=0.0)
-        self._stat = stat
+        stat = self._stat = self._steadiness.judge(stat)
         if stat.kind != "file":
             return stat
         if stat.size is not None:
@@ -155,13 +188,18 @@ class FileDownload:
             self._verifier = Verifier(self.destination.partial.fd, stat.size or 0, self.pinned, stat.digests)
             if self._verifier.algorithms[0] in EMPTY_SUMS and self.operation.host.traits.sums_in_flight:
                 self._spans.algorithm = self._verifier.algorithms[0]
-        self._pieces.joinable = stat.ranges and bool(self._verifier or (stat.version and not stat.settles_in))
+        if stat.expires_in:
+            self._pieces.expire_in(stat.expires_in)
+        self._pieces.joinable = not self._unproven and self._may_join(stat)
         return stat
+
+    def _may_join(self, stat: Stat) -> bool:
+        return stat.ranges and bool(self._verifier or (stat.version and not stat.settles_in))
 
     async def _resume(self) -> HeadStart:
         operation, fd = self.operation, self.destination.partial.fd
         if entry := self.destination.journal_entry():
-            stat = await operation.call(Transport.stat, operation.url, True)
+            stat = await operation.stat(digests=True)
             fits = (
                 entry.source == source_key(operation.url.identity, stat) and os.fstat(fd).st_size == stat.size
             )
@@ -170,7 +208,7 @@ class FileDownload:
         raise _StartOver
 
     async def _go_on_from(self, start: HeadStart) -> Stat:
-        self._waited_for = start.stat
+        self._steadiness.trust(start.stat)
         stat = self._learn(start.stat)
         if not self._pieces.joinable:
             raise _StartOver
@@ -185,17 +223,16 @@ class FileDownload:
             self._on_large(stat, self._spans)
         if stat.size is None:
             return
-        if stat.version and stat.settles_in and not self._verifier:
-            if self._waited_for:
-                self._waited_for = None
-                raise changed()
-            self._waited_for = stat
-            raise _StartOver(stat.settles_in)
-        if stat.ranges and not self._pieces.joinable and self._spans.first_gap():
-            self.ranged = False
-            raise _StartOver
         if stat.source:
             self._sources.use(stat.source)
+        is_young = bool(stat.version and stat.settles_in and not self._verifier)
+        if self._unproven and (is_young or stat.size > self.operation.host.first_piece):
+            is_young &= await self._is_served_again(stat)
+        if is_young and self._steadiness.should_wait_for(stat):
+            raise _StartOver(stat.settles_in)
+        if stat.ranges and not self._pieces.joinable and self._spans.first_gap():
+            self._in_one_answer = True
+            raise _StartOver
         with self.destination.receiving(self._spans):
             async with Tasks() as tasks:
                 if self._verifier:
@@ -204,6 +241,18 @@ class FileDownload:
                     await self._move_with_checkpoints(stat)
                 else:
                     await self._pieces.wait_for_those_running()
+
+    async def _is_served_again(self, stat: Stat) -> bool:
+        """If it is, and in ranges, the first answer need not bring everything."""
+        try:
+            again = await self._sources.current.without_retries().stat()
+        except TransferError:
+            return False
+        if self.ranged and again.same_as(stat) and self._may_join(stat := stat._replace(ranges=again.ranges)):
+            self._stat, self._pieces.joinable = stat, True
+            self.operation.host.serves_urls_twice = True
+            await self._pieces.shorten(self._first, self.operation.host.first_piece)
+        return True
 
     async def _move_with_checkpoints(self, stat: Stat) -> None:
         key = source_key(self.operation.url.identity, stat)
@@ -223,24 +272,15 @@ class FileDownload:
         return Writer(self.destination.partial.file, start, end, self._stat, algorithms)
 
     async def _get(self, source: Operation, lease: Lease, writer: Writer) -> None:
-        await source.attempt(lease, Transport.get, writer, source.url, self.ranged)
+        features = source.features - {Feature.RANGES} if self._in_one_answer else source.features
+        await source.attempt(lease, Transport.get, writer, source.url, features)
 
     async def _verify(self, stat: Stat, look_again: bool) -> tuple[str, ...]:
         checks = () if stat.size is None else ("size",)
         if self._verifier:
             await self._verifier.check(self._spans.size, self._spans.whole_sums())
             return (*checks, *self._verifier.algorithms)
-        is_steady = stat.version and (not look_again or await self._is_unchanged(stat))
+        is_steady = bool(stat.version)
+        if look_again:
+            is_steady = await self._steadiness.check(self._sources, stat, self.destination.partial.fd)
         return (*checks, "version") if is_steady and not stat.settles_in else checks
-
-    async def _is_unchanged(self, stat: Stat) -> bool:
-        """A change in place shows in no answer that had begun before it. False if the server will not say."""
-        try:
-            now = await self._sources.stat()
-        except TransferError as error:
-            if error.passing:
-                raise
-            return False  # a URL that works once, say
-        if not now.same_as(stat):
-            raise changed()
-        return True

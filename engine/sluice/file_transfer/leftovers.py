@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from sluice.errors import TransferError
 from sluice.file_transfer.operation import Operation, briefly
-from sluice.hosts.host import Feature, Host
 from sluice.metadata import Stat
 from sluice.storage.partial import TEMPORARY_NAME, name_key, unique_name
 from sluice.tasks import Tasks
-from sluice.transports.contract import Transport, UploadSession
+from sluice.transports.contract import SMALL_FILE, Transport, UploadSession
 from sluice.urls import Url
 
 _ABANDONED_SECONDS = 86400
@@ -34,34 +33,33 @@ class Leftovers:
     """
 
     def __init__(self) -> None:
-        self._listings: dict[Url, asyncio.Task[None] | None] = {}
+        self._new: set[Url] = set()
+        self._listings: list[asyncio.Task[None]] = []
         self._found: dict[Url, _Found] = {}
         self._sent: defaultdict[Url, set[str]] = defaultdict(set)  # the keys of the names sent to a directory
         self._unaborted: list[tuple[Operation, UploadSession]] = []
         self._ours: set[str] = set()
-        self._asking: dict[Host, asyncio.Lock] = {}
-
-    async def may_rename(self, operation: Operation, directory: Url) -> bool:
-        offers, feature = operation.host.offers, Feature.TEMPORARY_NAMES
-        if offers[feature] is None:
-            async with self._asking.setdefault(operation.host, asyncio.Lock()):
-                if offers[feature] is None:
-                    nothing, nowhere = (directory.child(unique_name(operation.url.name)) for _ in range(2))
-                    offers[feature] = await operation.call(Transport.can_rename, nothing, nowhere)
-        return bool(offers[feature])
+        self._bytes_sent = dict[Url, int]()
 
     def is_new(self, directory: Url) -> None:
-        self._listings.setdefault(directory, None)
+        self._new.add(directory)
 
-    def supersede(self, operation: Operation, directory: Url, name: str) -> None:
-        """`name` is being sent, so what earlier uploads of it left in `directory` can go."""
-        if directory not in self._listings:
-            self._listings[directory] = asyncio.create_task(self._look(operation, directory))
-        if self._listings[directory]:
+    def supersede(self, operation: Operation, directory: Url, name: str, size: int) -> None:
+        """`name` is being sent, so what earlier uploads of it left in `directory` can go.
+
+        A listing may cost the server more than a small upload does, so that gets only a glance.
+        """
+        if directory not in self._new:
+            before = self._bytes_sent.get(directory)
+            self._bytes_sent[directory] = total = (before or 0) + size
+            if before is None or before <= SMALL_FILE < total:
+                self._listings.append(
+                    asyncio.create_task(self._look(operation, directory, total > SMALL_FILE))
+                )
             self._sent[directory].add(name_key(name))
 
-    def temporary_for(self, operation: Operation, directory: Url, name: str) -> Url:
-        self.supersede(operation, directory, name)
+    def temporary_for(self, operation: Operation, directory: Url, name: str, size: int) -> Url:
+        self.supersede(operation, directory, name, size)
         return self.adopt(directory.child(unique_name(name)))
 
     def adopt(self, temporary: Url) -> Url:
@@ -71,17 +69,20 @@ class Leftovers:
     def abort_later(self, operation: Operation, session: UploadSession) -> None:
         self._unaborted.append((operation, session))
 
-    async def _look(self, operation: Operation, directory: Url) -> None:
+    async def _look(self, operation: Operation, directory: Url, whole: bool) -> None:
+        once = operation.without_retries()
+        listing = (
+            once.call(Transport.list, directory, True) if whole else once.call(Transport.glance, directory)
+        )
         with contextlib.suppress(TransferError):
-            for name, stat in await operation.without_retries().call(Transport.list, directory, True):
+            for name, stat in await listing:
                 if TEMPORARY_NAME.fullmatch(name) and stat.kind != "link" and name not in self._ours:
                     self._found[directory.child(name)] = _Found(operation, stat, time.monotonic())
 
     async def sweep(self) -> None:
         """Brief and best effort: no upload fails or waits long for it."""
-        listings = [task for task in self._listings.values() if task]
-        if listings:
-            await asyncio.wait(listings, timeout=_SWEEP_SECONDS / 2)
+        if self._listings:
+            await asyncio.wait(self._listings, timeout=_SWEEP_SECONDS / 2)
         async with Tasks() as tasks:
             for operation, session in self._unaborted:
                 tasks.start(
@@ -100,10 +101,9 @@ class Leftovers:
         )
 
     async def close(self) -> None:
-        listings = [task for task in self._listings.values() if task]
-        for task in listings:
+        for task in self._listings:
             task.cancel()
-        await asyncio.gather(*listings, return_exceptions=True)
+        await asyncio.gather(*self._listings, return_exceptions=True)
 
 
 def _idle_seconds(stat: Stat) -> float:
@@ -126,7 +126,7 @@ async def _remove_if_still(url: Url, found: _Found) -> None:
 async def _stays_as_listed(operation: Operation, url: Url, listed: Stat, until: float) -> bool:
     while True:
         wait = until - time.monotonic()
-        now = await operation.call(Transport.stat, url, False)
+        now = await operation.branch(url).without_retries().stat()
         if now.size != listed.size or now.mtime_ns not in (None, listed.mtime_ns):
             return False
         if wait <= 0:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.spans import Spans
+from sluice.storage.lacking import unless_unsupported
 from sluice.storage.partial import Partial, flush_directory
 from sluice.tasks import in_thread
 
@@ -27,14 +28,13 @@ class LocalDisk:
     @contextlib.contextmanager
     def reserved(self, partial: Partial, spans: Spans) -> Iterator[None]:
         """Raises TransferError if the file cannot fit beside those that are on their way."""
-        device, disk = os.fstat(partial.fd).st_dev, os.fstatvfs(partial.fd)
+        device, free = os.fstat(partial.fd).st_dev, _free_bytes(partial.fd)
         self._arriving[spans] = device
         try:
             needed = sum(
                 other.size - other.moved for other, where in self._arriving.items() if where == device
             )
-            free = disk.f_bavail * disk.f_frsize
-            if disk.f_blocks and needed > free:  # some file systems do not tell their size
+            if free is not None and needed > free:
                 message = (
                     f"the local disk has no space for {partial.final} "
                     f"({needed:,} bytes to come, {free:,} free); free some space or request more"
@@ -43,3 +43,11 @@ class LocalDisk:
             yield
         finally:
             del self._arriving[spans]
+
+
+def _free_bytes(fd: int) -> int | None:
+    """Some file systems do not tell."""
+    with unless_unsupported():
+        disk = os.fstatvfs(fd)
+        return disk.f_bavail * disk.f_frsize if disk.f_blocks else None
+    return None

@@ -7,23 +7,40 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate
 
 from sluice.errors import Kind, TransferError
+from sluice.features import ALL, Feature, Features
 from sluice.hosts.backoff import Backoff, GaveUp, check_restarts, give_up, needs_restart
 from sluice.hosts.host import HostFault
 from sluice.hosts.pool import HostPool
 from sluice.hosts.streams import Lease
+from sluice.metadata import Stat
 from sluice.model import Result
+from sluice.transports.contract import Transport
 from sluice.urls import Url
 
 type Method[**P, T] = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
 
 CLEAN_UP_SECONDS = 3.0
+_DIGESTS = frozenset({Feature.DIGESTS})
+_LOOKS = (Transport.stat, Transport.confirm)
 _orders = itertools.count()
 
 
 class Operation:
     """It counts its own attempts. Its traffic and retries go into `result`, that of the request it serves."""
 
-    __slots__ = ("_backoff", "_final", "_hosts", "_restarts", "host", "order", "result", "url")
+    __slots__ = (
+        "_backoff",
+        "_features",
+        "_final",
+        "_hosts",
+        "_restarts",
+        "_revision",
+        "host",
+        "on_trial",
+        "order",
+        "result",
+        "url",
+    )
 
     def __init__(self, hosts: HostPool, url: Url, result: Result) -> None:
         self.host = hosts.get(url.origin)
@@ -34,6 +51,28 @@ class Operation:
         self._backoff: Backoff | None = None
         self._final: Callable[[TransferError], bool] | None = None
         self._restarts = 0
+        self._features: Features | None = None
+        self._revision: int | None = None  # of what was known of the host when they were chosen
+        self.on_trial = False  # it tries a plainer request, out of turn
+
+    @property
+    def features(self) -> Features:
+        """Those that its calls may use."""
+        return self.host.support.allowed if self._features is None else self._features
+
+    @property
+    def failures(self) -> int:
+        """In a row."""
+        return self._backoff.failures if self._backoff else 0
+
+    @property
+    def chosen(self) -> Features:
+        """Those that no fallback has taken from it."""
+        return ALL if self._features is None else self._features
+
+    def use(self, features: Features, on_trial: bool) -> None:
+        self._features = features
+        self.on_trial, self._revision = on_trial, self.host.support.revision
 
     def branch(
         self, url: Url | None = None, final: Callable[[TransferError], bool] | None = None
@@ -41,16 +80,25 @@ class Operation:
         """One with attempts of its own, which does not retry the failures that are `final`."""
         branch = Operation(self._hosts, url or self.url, self.result)
         branch.order, branch._final = self.order, final
+        branch._features, branch.on_trial = self._features, self.on_trial
         return branch
 
     def without_retries(self) -> Operation:
         return self.branch(final=lambda _: True)
 
-    def retrying_only_outages(self) -> Operation:
-        """For a question that the work can do without, and that a server may answer with any error."""
-        return self.branch(
-            final=lambda error: error.kind is Kind.TRANSFER and not isinstance(error, HostFault)
-        )
+    def optional(self) -> Operation:
+        """For a question that the work can do without, and that a server may meet with any failure."""
+        failures = itertools.count(1)
+
+        def is_final(error: TransferError) -> bool:
+            if isinstance(error, HostFault):
+                return False
+            return error.kind is Kind.TRANSFER or next(failures) >= self.host.settings.retry.attempts
+
+        return self.branch(final=is_final)
+
+    def stat(self, digests: bool = False) -> Awaitable[Stat]:
+        return self.call(Transport.stat, self.url, self.features if digests else self.features - _DIGESTS)
 
     async def call[**P, T](self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """Call a method of `Transport` until it works, has failed for good, or the file must begin again."""
@@ -74,6 +122,8 @@ class Operation:
 
     async def attempt[**P, T](self, lease: Lease, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
         """One call, which gives the lease back. Arguments go by position."""
+        is_outdated = self._revision not in (None, self.host.support.revision)
+        lease.is_telling = not (self.on_trial or is_outdated or method in _LOOKS)
         try:
             answer: T = await self.host.attempt(lease, method.__name__, args)
             return answer
@@ -87,7 +137,7 @@ class Operation:
 
     def progressed(self) -> None:
         """Call this for gains that will be kept, so that a failure that repeats is still given up on."""
-        self.host.exhausted = False
+        self.host.exhausted, self.host.last_failure = False, None
         if self._backoff:
             self._backoff.progressed()
 
@@ -117,6 +167,7 @@ class Operation:
 
     async def wait_to_retry(self, error: TransferError, delay: float = 0.0) -> None:
         self.result.retries += 1
+        self.host.last_failure = error
         self._hosts.on_retry(repr(self.url), error, delay)
         await asyncio.sleep(delay)
 

@@ -11,12 +11,16 @@ from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.sources import Sources
 from sluice.file_transfer.spans import Spans
 from sluice.file_transfer.splitting import Running, Split, piece_size, plan_split
+from sluice.hosts.host import HostFault
 from sluice.hosts.streams import Lease
 from sluice.storage.pieces import Piece
 from sluice.tasks import Tasks, shielded
 from sluice.transports.contract import PartRules
 
 _LOOK_AGAIN_SECONDS = 0.05
+_LAST_CALL_SECONDS, _LAST_SPLIT_SECONDS = 60.0, 10.0  # before a signature expires
+_WAIT_FOR_A_STREAM = 0.25
+_NEVER = 1e18
 _ANY_PARTS = PartRules()
 _ENDS_ALL_PIECES = (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE)
 
@@ -31,6 +35,8 @@ class Pieces[P: Piece]:
         rules: PartRules = _ANY_PARTS,
     ) -> None:
         self.joinable = True  # whether what one attempt moved may be joined to what another does
+        self.splits = True  # whether a free stream may take over a part of a running piece
+        self.gives_way: Callable[[TransferError], bool] = lambda _: False  # to the caller, before a retry
         self.failed = False
         self._sources = sources
         self._spans = spans
@@ -43,6 +49,17 @@ class Pieces[P: Piece]:
         self._changed: asyncio.Event | None = None
         self._free_rate = 0.0
         self._moved_at_last_split = -1
+        self._last_call = self._last_split = _NEVER
+
+    def expire_in(self, seconds: float) -> None:
+        """Before then, every byte that is left goes into an open request, which the server will finish."""
+        end = time.monotonic() + seconds
+        self._last_call = end - min(_LAST_CALL_SECONDS, seconds / 2)
+        self._last_split = end - min(_LAST_SPLIT_SECONDS, seconds / 2)
+
+    @property
+    def _is_last_call(self) -> bool:
+        return time.monotonic() >= self._last_call
 
     async def move(self, source: Operation, lease: Lease, piece: P) -> None:
         self._spans.running.append(piece)
@@ -51,7 +68,7 @@ class Pieces[P: Piece]:
         try:
             await self._send(source, lease, piece)
         except TransferError as error:
-            if not self.joinable or error.kind in _ENDS_ALL_PIECES:
+            if not self.joinable or error.kind in _ENDS_ALL_PIECES or self._gives_way(error):
                 raise
             failure = error
         finally:
@@ -64,6 +81,9 @@ class Pieces[P: Piece]:
             self._free_rate = (piece.position - piece.start) / max(time.monotonic() - lease.began, 1e-6)
         if failure:
             await self._recover(source, failure, lease.began)
+
+    def _gives_way(self, error: TransferError) -> bool:
+        return error.passing and not isinstance(error, HostFault) and self.gives_way(error)
 
     async def _recover(self, source: Operation, failure: TransferError, began: float) -> None:
         self.failed = True
@@ -96,7 +116,9 @@ class Pieces[P: Piece]:
     def _may_hand_out(self) -> bool:
         if self._recovering or (self._rules.in_order and self._running):
             return False
-        return not self._checkpoints or self._checkpoints.allow_more(self._sources.current.host.tuner)
+        if self._is_last_call or not self._checkpoints:
+            return True
+        return self._checkpoints.allow_more(self._sources.current.host.tuner)
 
     async def _hand_out(self, tasks: Tasks) -> bool:
         source = self._sources.current
@@ -130,8 +152,10 @@ class Pieces[P: Piece]:
 
     async def _lease(self, source: Operation) -> Lease | None:
         streams = source.host.streams
-        if self._spans.first_gap():
-            return await streams.bulk(source.order)
+        if gap := self._spans.first_gap():
+            if self._last_call == _NEVER:
+                return await streams.bulk(source.order)
+            return await self._lease_in_time(source, gap[0])
         if not (split := self._plan_split(self._free_rate)):
             return None
         worth_connecting = split.seconds > source.host.tuner.connection_cost
@@ -140,11 +164,23 @@ class Pieces[P: Piece]:
                 return await streams.bulk(source.order, spare=True, warm_only=not worth_connecting)
         return None
 
+    async def _lease_in_time(self, source: Operation, start: int) -> Lease | None:
+        streams, left = source.host.streams, self._last_call - time.monotonic()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(left if left > 0 else _WAIT_FOR_A_STREAM):
+                return await (streams.bulk(source.order) if left > 0 else streams.light(urgent=True))
+        if left <= 0:  # every stream is taken, so the piece before the gap gives up its own
+            for piece in [piece for piece in self._running if piece.end == start]:
+                await self.shorten(piece, 0)
+        return None
+
     def _plan_split(self, free_rate: float) -> Split | None:
         # If nothing has moved since the last split, another would only keep the stall from being noticed.
         if self._rules != _ANY_PARTS or self._spans.moved == self._moved_at_last_split:
             return None
         now = time.monotonic()
+        if not self.splits or now >= self._last_split:
+            return None
         running = [
             Running(
                 it.end - max(it.position, it.reserved), it.position - it.start, now - lease.began, lease.cold
@@ -155,16 +191,23 @@ class Pieces[P: Piece]:
 
     async def _split_slowest(self, free: Lease) -> None:
         if split := self._plan_split(free.stream.rate or self._free_rate):
-            piece, (source, lease) = [*self._running.items()][split.slow]
             self._moved_at_last_split = self._spans.moved
-            if not (split.keep and source.host.traits.shortens_reads):
+            await self.shorten([*self._running][split.slow], split.keep)
+
+    async def shorten(self, piece: Piece, keep: int) -> None:
+        """If it still runs, it ends after so many more bytes."""
+        if piece in self._running:
+            source, lease = self._running[piece]
+            if not (keep and source.host.traits.shortens_reads):
                 source.host.streams.retire(lease.stream)
-            await lease.stream.worker.shorten(piece, max(piece.position, piece.reserved) + split.keep)
+            await lease.stream.worker.shorten(piece, max(piece.position, piece.reserved) + keep)
 
     def _end_within(self, gap: tuple[int, int], lease: Lease) -> int:
         host, spans, (start, end) = self._sources.current.host, self._spans, gap
         if size := self._rules.part_size(spans.size):
             return min(start + size, end)
+        if self._is_last_call:
+            return end
         # Each piece costs round trips, so a file is spread only over the streams that others leave it.
         streams = min(host.tuner.bulk, host.tuner.total) / (1 + host.streams.files_waiting)
         at_once = spans.size - spans.moved

@@ -5,6 +5,7 @@ import random
 from collections.abc import Sequence
 
 from sluice.errors import Kind, TransferError
+from sluice.features import Feature
 from sluice.file_transfer.operation import Operation
 from sluice.hosts.host import HostFault
 from sluice.metadata import Stat
@@ -64,10 +65,11 @@ async def blocks_match(operation: Operation, stat: Stat, fd: int, spans: Sequenc
 
 
 async def _matches(operation: Operation, stat: Stat, fd: int, block: Span) -> bool:
+    features = operation.features if stat.ranges else operation.features - {Feature.RANGES}
     while block.start < block.end:
         sample, lease = Sample(block.start, block.end, stat), await operation.host.streams.brief()
         try:
-            await operation.attempt(lease, Transport.get, sample, operation.url, stat.ranges)
+            await operation.attempt(lease, Transport.get, sample, operation.url, features)
         except TransferError as error:
             if error.kind in _ANOTHER_FILE or not (error.passing or isinstance(error, HostFault)):
                 return False

@@ -56,6 +56,6 @@ class Sources:
         while True:
             source, began = self.current, time.monotonic()
             try:
-                return await source.without_retries().call(Transport.stat, source.url, False)
+                return await source.without_retries().stat()
             except TransferError as error:
                 await self.recover(source, error, began)

@@ -3,54 +3,60 @@
 import asyncio
 import contextlib
 import functools
-import os
+import itertools
 import time
 
 from sluice.errors import Kind, TransferError, local_errors
+from sluice.features import Feature, Features
 from sluice.file_transfer.checkpoints import Checkpoints, may_go_on_later
 from sluice.file_transfer.commit import Uncommitted, are_alike, look, must_exist
-from sluice.file_transfer.leftovers import Leftovers
+from sluice.file_transfer.confirmation import confirm
+from sluice.file_transfer.fallback import SUSPICIOUS_FAILURES, WRITING, Fallback, stat_of
+from sluice.file_transfer.local_source import GREW, LocalSource
 from sluice.file_transfer.operation import Operation, briefly
 from sluice.file_transfer.pieces import Pieces
 from sluice.file_transfer.progress import FileCounter
 from sluice.file_transfer.sampling import blocks_match
 from sluice.file_transfer.sources import Sources
 from sluice.file_transfer.spans import Spans
+from sluice.file_transfer.temporary_names import TemporaryNames
 from sluice.file_transfer.verification import Verified, Verifier
-from sluice.hosts.backoff import needs_restart
-from sluice.hosts.host import Feature, HostFault
+from sluice.hosts.backoff import GaveUp, needs_restart
+from sluice.hosts.host import HostFault
 from sluice.hosts.streams import LARGEST_LIGHT, Lease
-from sluice.metadata import Stat, local_stat
-from sluice.storage.checksums import EMPTY_SUMS
+from sluice.metadata import Stat
 from sluice.storage.journal import Journal, JournalEntry, Span, open_upload_journal, source_key
 from sluice.storage.partial import TEMPORARY_NAME, permission_bits
-from sluice.storage.pieces import OpenFile, Reader
+from sluice.storage.pieces import Reader
 from sluice.tasks import Tasks, to_the_end
 from sluice.transports.contract import PartRules, Receipt, Transport, UploadSession
 
 _MOST_EARLY_STREAMS = 16
 _LANDING_SECONDS = 0.5
-_TOO_LARGE_TO_READ_TWICE = 1024**3
+_UNSEEN = Stat("other")
+_MORE_THAN_BUFFERS_HOLD = 4 * LARGEST_LIGHT
 
 
 class FileUpload:
     def __init__(
-        self, operation: Operation, path: str, counter: FileCounter, leftovers: Leftovers, resumable: bool
+        self, operation: Operation, path: str, counter: FileCounter, names: TemporaryNames, resumable: bool
     ) -> None:
         self.staged: Uncommitted | None = None
         self._operation = operation
         self._path = path
         self._counter = counter
-        self._leftovers = leftovers
+        self._names = names
+        self._leftovers = names.leftovers
         self._resumable = resumable
         self._journal: Journal | None = None
         self._open_session: UploadSession | None = None  # while the server may hold something of it
         self._may_land_late = False  # a request that creates the file was cancelled, and may yet be served
+        self._was_silent = False
 
     async def run(self, stage: bool) -> Verified:
         """With `stage`, a file that has a temporary name keeps it, for the caller to commit."""
         with local_errors(self._path):
-            self._file = self._open()
+            self._file = LocalSource(self._path)
             keep = False
             try:
                 return await self._upload(stage)
@@ -58,39 +64,45 @@ class FileUpload:
                 keep = may_go_on_later(ending) and bool(self._journal and self._journal.load())
                 raise
             finally:
-                os.close(self._file.fd)
+                self._file.close()
                 if self._journal:
                     self._journal.close(keep or bool(self.staged and self.staged.journal))
                 if self._open_session and not keep:
                     await to_the_end(self._abort())
 
-    def _open(self) -> OpenFile:
-        fd = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-        return OpenFile(self._path, self._path, os.getpid(), fd, os.fstat(fd).st_ino)
-
     async def _upload(self, stage: bool) -> Verified:
+        operation, host = self._operation, self._operation.host
+        wanted, marks = host.write_features, host.traits.cuts_renames_at
+        if self._file.size <= host.first_piece:
+            wanted -= {Feature.PARTS}
+        self._renames = host.traits.temporary_names
+        if marks and any(mark in operation.url.file_path for mark in marks):
+            operation.result.note(f"a file with one of {marks} in its path went straight to its final name")
+            wanted, self._renames = wanted - {Feature.TEMPORARY_NAMES}, False
+        fallback = Fallback(operation, WRITING, wanted)
         while True:
             began = time.monotonic()
-            self._stat = local_stat(os.fstat(self._file.fd))
-            if self._stat.kind != "file":
-                raise TransferError(Kind.INVALID, "it is not a regular file")
-            self._size = self._stat.size or 0
+            await self._file.settle()
+            self._stat, self._size = self._file.stat, self._file.size
             self._counter.expect(self._size)
-            if self._stat.settles_in:
-                await asyncio.sleep(self._stat.settles_in)
             try:
-                if checks := await self._send(stage):
-                    return Verified(self._stat, checks)
+                return Verified(self._stat, await fallback.attempt(functools.partial(self._send, stage)))
             except TransferError as error:
                 if needs_restart(error):
-                    await self._operation.restart(error)
-                    old, self._file = self._file, self._open()  # another file may have the name by now
-                    os.close(old.fd)
+                    await operation.restart(error)
+                    if error.kind is Kind.CORRUPT:
+                        fallback.do_without(Feature.PARTS, error)  # each open may have emptied the file
                 else:
+                    if isinstance(error, GaveUp):
+                        raise
                     if error.kind is Kind.NO_SPACE:  # do not sit on the server's last bytes while waiting
                         await self._start_afresh()
-                    await self._operation.recover(error, began)
+                    if self._file.bytes_sent > _MORE_THAN_BUFFERS_HOLD:
+                        fallback.progressed()
+                    self._was_silent |= error.kind is Kind.STALLED
+                    await fallback.recover(error, began)
             await self._start_afresh()
+            self._file.open_again()
 
     async def _start_afresh(self) -> None:
         """In a new session, since a write from a broken connection may still reach the old one."""
@@ -98,36 +110,53 @@ class FileUpload:
             self._journal.clear()
         await self._abort()
 
-    async def _send(self, stage: bool) -> tuple[str, ...] | None:
-        """The checks that held. None if it must go again, in one part or with no temporary name."""
+    async def _send(self, stage: bool) -> tuple[str, ...]:
+        """Returns the checks that held."""
         operation, url, host = self._operation, self._operation.url, self._operation.host
-        session, mark = UploadSession(url, self._stat), None
-        if await self._leftovers.may_rename(operation, url.parent):
-            temporary = self._leftovers.temporary_for(operation, url.parent, url.name)
-            session = self._open_session = UploadSession(url, self._stat, temporary)
-        if host.offers[Feature.PARTS] and self._size > host.first_piece:
-            early = 0 if host.streams.all else min(self._size // LARGEST_LIGHT, _MOST_EARLY_STREAMS)
-            try:
-                async with Tasks() as tasks:
-                    for _ in range(early):
-                        tasks.start_helper(_open_a_stream(operation))
-                    replaced = tasks.start(look(operation))
-                    session, stored = await self._send_in_parts(session)
-            except TransferError as error:
-                if error.kind is not Kind.UNSUPPORTED:
-                    raise
-                host.offers[Feature.PARTS] = False
-                return None
-            reader, mark = self._reader(0, 0), None if are_alike(replaced.result(), stored) else stored
+        features, mark = operation.features, None
+        session = UploadSession(url, self._stat, features=features, slow=self._was_silent)
+        if self._goes_in_parts(features):
+            early = 0 if host.streams.peak > 1 else min(self._size // LARGEST_LIGHT, _MOST_EARLY_STREAMS)
+            async with Tasks() as tasks:
+                for _ in range(early):
+                    tasks.start_helper(_open_a_stream(operation))
+                replaced = tasks.start(_replaced_by(operation))
+                session, stored = await self._send_in_parts(await self._named(session))
+            before = replaced.result()
+            mark = None if before is _UNSEEN or are_alike(before, stored) else stored
         else:
-            reader, stored = await self._send_whole(session)
-        checks = await self._verify(reader, stored)
+            session = await self._named(session)
+            stored = await self._send_whole(session)
+        checks = await self._verify(stored)
         if session.temporary and stage:
             self._stage(Uncommitted(session, mark))
-        elif session.temporary and not await Uncommitted(session, mark).commit(operation):
-            return None
+        elif session.temporary:
+            # A file that is its own rehearsal leaves the next try to make a true one.
+            await Uncommitted(session, mark).commit(operation, retries=self._names.is_sure_of(host))
         self._open_session = None
         return checks
+
+    def _goes_in_parts(self, features: Features) -> bool:
+        host = self._operation.host
+        return (
+            host.traits.uploads_in_parts
+            and self._size > host.first_piece
+            and Feature.PARTS in features
+            and (
+                # Under its final name, a file with holes would look whole.
+                Feature.TEMPORARY_NAMES in features or not host.traits.temporary_names
+            )
+        )
+
+    async def _named(self, session: UploadSession) -> UploadSession:
+        """With a temporary name, if this try is to have one."""
+        operation, url = self._operation, session.url
+        if not (self._renames and Feature.TEMPORARY_NAMES in session.features):
+            return session
+        await self._names.check(operation, url.parent, self._size > operation.host.first_piece)
+        temporary = self._leftovers.temporary_for(operation, url.parent, url.name, self._size)
+        self._open_session = session._replace(temporary=temporary)
+        return self._open_session
 
     def _stage(self, upload: Uncommitted) -> None:
         """A later run takes it for an upload that has every part, if it can open it to write."""
@@ -141,15 +170,16 @@ class FileUpload:
             source_key(self._path, self._stat), session.target.name, None, [Span(0, self._size)]
         )
 
-    async def _send_whole(self, session: UploadSession) -> tuple[Reader, Stat | None]:
+    async def _send_whole(self, session: UploadSession) -> Stat | None:
         operation, streams = self._operation, self._operation.host.streams
         is_large = self._size > LARGEST_LIGHT
-        # Which digest the server gives is known only afterwards.
-        algorithms = [*EMPTY_SUMS] if self._size >= _TOO_LARGE_TO_READ_TWICE else []
-        reader = Reader(self._file, 0, self._size, self._stat, algorithms)
+        reader = self._file.reader(0, self._size)
         spans = Spans(self._size)
         spans.running.append(reader)
-        lease = await (streams.bulk(operation.order) if is_large else streams.light(self._size))
+        if is_large and not operation.on_trial:
+            lease = await streams.bulk(operation.order)
+        else:
+            lease = await streams.light(self._size, urgent=operation.on_trial)
         try:
             with self._counter.showing(spans, self._path) if is_large else contextlib.nullcontext():
                 receipt = await operation.attempt(lease, Transport.put_part, reader, session)
@@ -158,29 +188,38 @@ class FileUpload:
             if not (self._may_land_late or lease.stream.connected):
                 self._open_session = None
             raise
-        if reader.unread:
-            reader.sums = {}
         if receipt.doubt:
-            return reader, await self._read_back(session, receipt.doubt)
-        return reader, receipt.stored or await operation.call(Transport.confirm, session)
+            return await self._read_back(session, receipt.doubt)
+        return receipt.stored if receipt.confirmed else await confirm(operation, session, receipt.created)
 
     async def _read_back(self, session: UploadSession, doubt: str) -> Stat:
         """The size alone could be that of an older file."""
         operation, whole = self._operation.branch(session.target), [Span(0, self._size)]
-        stored = await look(operation, digests=True)
-        if (
-            stored
-            and stored.size == self._size
-            and await blocks_match(operation, stored, self._file.fd, whole)
-        ):
-            return stored
-        self._reader(0, 0).check_unchanged()
+        try:
+            stored = await stat_of(operation, digests=True)
+        except TransferError as error:
+            if error.passing:
+                raise
+        else:
+            if stored.size == self._size and await blocks_match(operation, stored, self._file.fd, whole):
+                return stored
+        await self._file.check_unchanged()
         raise TransferError(Kind.TRANSFER, doubt)
 
     async def _send_in_parts(self, fresh: UploadSession) -> tuple[UploadSession, Stat | None]:
-        # A failure to store may be that of an earlier write, reported late, so then no part can be trusted.
-        operation = self._operation.branch(final=lambda error: error.kind is Kind.NO_SPACE)
         spans, receipts = Spans(self._size), dict[int, Receipt]()
+        refusals, enough = (
+            itertools.count(1),
+            min(SUSPICIOUS_FAILURES, self._operation.host.settings.retry.attempts),
+        )
+
+        def ends_the_session(error: TransferError) -> bool:
+            """A failure to store may be that of an earlier write, reported late, so then no part can be
+            trusted. A few that come before any part has been taken may be a refusal."""
+            may_be_refusal = error.kind is Kind.TRANSFER and not (spans.moved or isinstance(error, HostFault))
+            return error.kind is Kind.NO_SPACE or (may_be_refusal and next(refusals) >= enough)
+
+        operation = self._operation.branch(final=ends_the_session)
         session = self._open_session = await self._resume(fresh, spans) or await self._begin(fresh)
 
         async def put(source: Operation, lease: Lease, reader: Reader) -> None:
@@ -192,11 +231,11 @@ class FileUpload:
             flush = functools.partial(operation.call, Transport.flush, session)
             checkpoints = Checkpoints(self._journal, self._journal_entry(session), spans, flush)
         with self._counter.showing(spans, self._path), must_exist():
-            pieces = Pieces(Sources(operation), spans, self._reader, put, session.parts or PartRules())
+            pieces = Pieces(Sources(operation), spans, self._file.reader, put, session.parts or PartRules())
             await pieces.move_the_rest(checkpoints)
             session = session._replace(tags=tuple(it.tag for _, it in sorted(receipts.items()) if it.tag))
             if not session.temporary:  # until its commit, such a store has no file to confirm
-                self._reader(0, 0).check_unchanged()
+                await self._file.check_unchanged()
                 await operation.call(Transport.commit, session)
             return session, await operation.call(Transport.confirm, session)
 
@@ -225,11 +264,9 @@ class FileUpload:
         spans.restore(entry.spans)
         return fresh._replace(temporary=self._leftovers.adopt(earlier.url), parts=PartRules())
 
-    def _reader(self, start: int, end: int) -> Reader:
-        return Reader(self._file, start, end, self._stat)
-
-    async def _verify(self, reader: Reader, stored: Stat | None) -> tuple[str, ...]:
-        reader.check_unchanged()
+    async def _verify(self, stored: Stat | None) -> tuple[str, ...]:
+        if await self._file.check_unchanged():
+            self._operation.result.note(GREW)
         if not stored:
             return ("version",)
         if stored.size not in (None, self._size):
@@ -238,7 +275,7 @@ class FileUpload:
         checks: tuple[str, ...] = ("version",) if stored.size is None else ("size", "version")
         if stored.digests:
             verifier = Verifier(self._file.fd, self._size, None, stored.digests)
-            await verifier.check(self._size, reader.sums)
+            await verifier.check(self._size, self._file.whole_sums())
             checks += verifier.algorithms
         if stored.mode not in (None, permission_bits(self._stat)):
             self._operation.result.note("the server did not give every file the mode of its source")
@@ -259,6 +296,14 @@ class FileUpload:
             self._may_land_late = False
             await asyncio.sleep(_LANDING_SECONDS)
             await self._try_to_abort(session)
+
+
+async def _replaced_by(operation: Operation) -> Stat | None:
+    """A file that cannot be seen might look like ours."""
+    try:
+        return await look(operation.optional())
+    except TransferError:
+        return _UNSEEN
 
 
 async def _open_a_stream(operation: Operation) -> None:

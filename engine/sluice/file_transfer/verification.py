@@ -57,3 +57,9 @@ async def _hash_to(hashed: FileHash, end: int) -> None:
         hashed.advance(end)
     while hashed.position < end:
         await in_thread(hashed.advance, min(end, hashed.position + _CHUNK_BYTES))
+
+
+async def hash_of(fd: int, size: int) -> str:
+    hashed = FileHash("sha256", fd)
+    await _hash_to(hashed, size)
+    return hashed.hexdigest()

@@ -18,30 +18,30 @@ class GaveUp(TransferError):
 class Backoff:
     """Counts failures in a row. Attempts that ran side by side count as one."""
 
-    __slots__ = ("_counted_at", "_failures", "_patient", "_retry", "_since", "resume_at")
+    __slots__ = ("_counted_at", "_patient", "_retry", "_since", "failures", "resume_at")
 
     def __init__(self, retry: Retry, patient: bool) -> None:
         self._retry = retry
         self._patient = patient
-        self._failures = 0
+        self.failures = 0
         self._since = self._counted_at = self.resume_at = float("-inf")
 
     def progressed(self) -> None:
-        self._failures = 0
+        self.failures = 0
 
     def failed(self, error: TransferError, began: float, now: float) -> float:
         """Returns the seconds to wait, or raises if there is to be no further attempt."""
         if not error.passing or isinstance(error, GaveUp):
             raise error
         if began >= self._counted_at:
-            self._since = self._since if self._failures else now
-            self._failures += 1
+            self._since = self._since if self.failures else now
+            self.failures += 1
             self._counted_at = now
             waited = now - self._since
             patience_left = self._retry.upload_patience - waited if self._patient else 0.0
-            if self._failures >= self._retry.attempts and patience_left <= 0:
-                raise give_up(error, f"gave up after {self._failures} attempts in {waited:.0f} s")
-            delay = min(_FIRST_DELAY * _GROWTH ** min(self._failures - 1, 10), _LONGEST_DELAY)
+            if self.failures >= self._retry.attempts and patience_left <= 0:
+                raise give_up(error, f"gave up after {self.failures} attempts in {waited:.0f} s")
+            delay = min(_FIRST_DELAY * _GROWTH ** min(self.failures - 1, 10), _LONGEST_DELAY)
             self.resume_at = now + delay * random.uniform(1 - _JITTER, 1 + _JITTER)
         if error.retry_after:
             self.resume_at = max(self.resume_at, now + min(error.retry_after, MAX_RETRY_AFTER))

@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
-import enum
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
 
 from sluice.bounds import MAX_RETRY_AFTER
 from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError
-from sluice.hosts.backoff import Backoff
+from sluice.errors import Kind, NoSession, TransferError
+from sluice.features import Feature, Features
+from sluice.hosts.backoff import Backoff, GaveUp
 from sluice.hosts.interfaces import Interfaces
 from sluice.hosts.streams import LARGEST_LIGHT, Lease, Stream, Streams
+from sluice.hosts.support import Support
 from sluice.hosts.tuner import Tuner
 from sluice.network.interfaces import Interface
+from sluice.network.proxies import proxy_for
 from sluice.storage.pieces import Piece, Writer
 from sluice.transports.contract import Transport
 from sluice.urls import Origin
@@ -34,13 +37,6 @@ class HostFault(TransferError):
     def __init__(self, cause: TransferError) -> None:
         super().__init__(cause.kind, cause.message)
         self.cause = cause
-
-
-class Feature(enum.Enum):
-    """What a scheme has, but one of its servers may refuse."""
-
-    TEMPORARY_NAMES = enum.auto()
-    PARTS = enum.auto()
 
 
 class Host:
@@ -63,13 +59,13 @@ class Host:
         self.patient = False  # it is to take a job's outputs, so its outages are waited out
         self.exhausted = False  # a file has used up its attempts, and nothing has worked since
         self.connect_seconds = 0.0
-        # None until the server has been asked.
-        self.offers = {
-            Feature.TEMPORARY_NAMES: traits.temporary_names,
-            Feature.PARTS: traits.uploads_in_parts,
-        }
+        self.last_failure: TransferError | None = None  # that was waited out, if nothing has worked since
+        self.support = Support()
+        self.serves_urls_twice = False  # one with a query, which might have been a ticket for one request
+        self.solo_lock = asyncio.Lock()  # for a file that tries whether it does better alone
+        self.read_features, self.write_features = _features_of(origin)
         self._on_retry = on_retry
-        self._clock = clock
+        self.clock = clock
         self._interfaces = interfaces = Interfaces(settings.network.interfaces if origin.host else ())
         fixed, most = settings.limits.streams_per_host, min(memory // traits.stream_memory, most_streams)
         self.tuner = Tuner(traits, fixed, most, max(len(interfaces.all), 1), rate_limit)
@@ -82,12 +78,27 @@ class Host:
         )
         self.connecting: set[asyncio.Task[None]] = set()  # each ends with its stream at the latest
         self.warm_at = 0.0  # when the newest stream will be past its handshakes and slow start
-        self._work = 0
+        self._moved = self._calls = 0
         self._unreachable: Backoff | None = None  # while no stream can connect
         self._outage: Backoff | None = None  # while the server lets us in, but serves nothing
 
     def new_backoff(self) -> Backoff:
         return Backoff(self.settings.retry, self.patient)
+
+    @functools.cached_property
+    def is_behind_a_cache(self) -> bool:
+        """A proxy can read plain HTTP, and by default squid keeps no answer to a request for a range."""
+        return self.traits.has_query and not self.traits.tls and bool(proxy_for(False, self.origin.host))
+
+    @property
+    def moved(self) -> int:
+        pieces = (lease.piece for lease in self.streams.leases)
+        return self._moved + sum(piece.position - piece.start for piece in pieces if piece)
+
+    @property
+    def failures_in_a_row(self) -> int:
+        """Rounds of calls in which the server has served none."""
+        return self._outage.failures if self._outage else 0
 
     @property
     def needs_ticks(self) -> bool:
@@ -112,18 +123,24 @@ class Host:
             raise self._judge(lease, error) from None
         finally:
             moved = piece.position - piece.start if piece else 0
-            self._work += moved + _WORK_PER_CALL
+            self._moved, self._calls = self._moved + moved, self._calls + 1
             if piece and not lease.load:
-                stream.rate = moved / max(self._clock() - lease.began, 1e-6)
+                stream.rate = moved / max(self.clock() - lease.began, 1e-6)
             self.streams.release(lease)
 
     def _judge(self, lease: Lease, error: TransferError) -> TransferError:
         """Learn from a failure, and return the error that the file should see."""
-        stream, now = lease.stream, self._clock()
+        stream, now = lease.stream, self.clock()
         first_to_know = stream in self.streams.all
         if error.kind in _BROKEN_STREAM or stream.worker.dead or not stream.connected:
             self.streams.close(stream, error)
+        if isinstance(error, GaveUp):
+            return error
         if stream.worker.dead:
+            return HostFault(error)
+        if isinstance(error, NoSession) and any(it.connected for it in self.streams.all if it is not stream):
+            self.streams.close(stream, error)  # the server may allow only so many
+            self.tuner.crowded(len(self.streams.all), now)
             return HostFault(error)
         if error.kind is Kind.BUSY:
             self._slow_down(error, lease.began, now)
@@ -140,7 +157,11 @@ class Host:
         confirmed = isinstance(piece, Writer) or self.traits.acknowledges_writes
         if error.kind not in _NO_SERVICE or (piece and confirmed and piece.position > piece.start):
             self._outage = None
-        elif streams.waiting and all(other.began >= lease.began for other in streams.leases):
+        elif (
+            streams.waiting
+            and lease.is_telling
+            and all(other.began >= lease.began for other in streams.leases)
+        ):
             self._outage = self._outage or self.new_backoff()
             self._hold_back(self._outage, error, lease.began, now)
 
@@ -151,6 +172,7 @@ class Host:
             self.streams.fail(final)
             return
         self.streams.pause(delay)
+        self.last_failure = error
         self._on_retry(repr(self.origin), error, delay)
 
     def _slow_down(self, error: TransferError, began: float, now: float) -> None:
@@ -169,6 +191,12 @@ class Host:
             self._unreachable = self._unreachable or self.new_backoff()
             self._hold_back(self._unreachable, error, began, now)
 
+    def abandon(self, error: TransferError) -> None:
+        """Every call, running or to come, fails with `error`."""
+        self.streams.fail(error)
+        for stream in [*self.streams.all]:
+            self.streams.close(stream, error)
+
     def _connect_ahead(self, lease: Lease) -> None:
         task = asyncio.create_task(self.get_ready(lease))
         self.connecting.add(task)
@@ -184,12 +212,12 @@ class Host:
         self.connect_seconds = self.connect_seconds or seconds
         self._unreachable = None
         self.tuner.connected(round_trip)
-        self.warm_at = self._clock() + 12 * self.tuner.round_trip
+        self.warm_at = self.clock() + 12 * self.tuner.round_trip
         self.streams.dispatch()
 
     def tick(self, allowed: int, seconds_left: float, saturated: bool) -> None:
         """`saturated`: the CPUs, the disk or a limit hold the batch back."""
-        streams, now = self.streams, self._clock()
+        streams, now = self.streams, self.clock()
         down = self._interfaces.gone_down(now)
         for stream in [*streams.all]:
             if stream.worker.dead:
@@ -198,9 +226,30 @@ class Host:
                 cause = f"the interface {stream.interface.name} is down"
                 streams.close(stream, TransferError(Kind.CONTACT, cause, passing=True))
         streams.trim(min(allowed, self.tuner.total))
-        moving = sum(lease.piece.position - lease.piece.start for lease in streams.leases if lease.piece)
         worth_it = seconds_left > self.tuner.payback_seconds
         # While streams gather speed, any count would seem better than the last.
         wanting = streams.wanting and worth_it and now >= self.warm_at
-        self.tuner.observe(now, self._work + moving, wanting, saturated)
+        self.tuner.observe(now, self.moved + self._calls * _WORK_PER_CALL, wanting, saturated)
         streams.dispatch()
+
+
+def _features_of(origin: Origin) -> tuple[Features, Features]:
+    """Those that make a difference to a download, and to an upload."""
+    traits, is_remote = origin.traits, bool(origin.host)
+    reading = {
+        Feature.RANGES: True,
+        Feature.DIGESTS: traits.gives_digests,
+        Feature.EXTRAS: True,
+        Feature.CONCURRENCY: True,
+    }
+    writing = {
+        Feature.PARTS: traits.uploads_in_parts,
+        Feature.TEMPORARY_NAMES: traits.temporary_names,
+        Feature.EXTRAS: traits.has_modes,
+        Feature.CONCURRENCY: True,
+    }
+    reads, writes = (
+        frozenset(feature for feature, has in table.items() if has and is_remote)
+        for table in (reading, writing)
+    )
+    return reads, writes

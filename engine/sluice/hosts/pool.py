@@ -6,6 +6,7 @@ import time
 from collections import Counter
 
 from sluice.config.schema import Settings
+from sluice.hosts.drip import DripWatch
 from sluice.hosts.host import Host, OnRetry
 from sluice.hosts.limits import Limiter
 from sluice.hosts.streams import Stream
@@ -14,6 +15,7 @@ from sluice.network.connector import Route
 from sluice.network.interfaces import Interface
 from sluice.urls import Origin
 from sluice.workers.pool import WorkerPool
+from sluice.workers.worker import LONGEST_TICK
 
 _MOST_STREAMS_PER_HOST = 128
 _LEAST_WORKER_SILENCE = 10.0  # it must have time to start on a busy machine
@@ -28,6 +30,7 @@ class HostPool:
         self._settings = settings
         self._options = options
         self._most_streams = most_streams
+        self._drip = DripWatch(settings.retry.stall_timeout)
         self._hosts: dict[Origin, Host] = {}
 
     def get(self, origin: Origin) -> Host:
@@ -80,8 +83,9 @@ class HostPool:
         wanted = min(wanted, limits.streams_per_host or wanted)
         return self.limiter.streams_allowed(name, limits.node_streams_per_host, _open_to(peers), wanted)
 
-    def tick(self, now: float, elapsed: float, seconds_left: float) -> None:
+    def tick(self, now: float, elapsed: float, seconds_left: float, files_done: int) -> None:
         self.workers.tick(now, elapsed)
+        self._end_a_drip(min(elapsed, LONGEST_TICK), files_done)
         self.limiter.tick(now)
         self._add_workers(seconds_left)
         for host in [host for host in self._hosts.values() if host.needs_ticks]:
@@ -91,6 +95,15 @@ class HostPool:
             host.tick(
                 max(self._allowed(peers, asking=False) - others, 0), seconds_left, self.workers.saturated
             )
+
+    def _end_a_drip(self, elapsed: float, files_done: int) -> None:
+        # rsync's own messages come slowly while it takes checksums.
+        hosts = [host for host in self._hosts.values() if host.streams.leases and not host.traits.planner]
+        streams = 0 if self.workers.saturated else sum(len(host.streams.leases) for host in hosts)
+        moved = sum(host.moved for host in self._hosts.values())
+        if error := self._drip.observe(elapsed, streams, moved, files_done):
+            for host in hosts:
+                host.abandon(error.reworded(error.message, server=host.origin.host))
 
     def _add_workers(self, seconds_left: float) -> None:
         # The kernel copies local files in threads, so they need no processes.

@@ -1,10 +1,11 @@
 """One host's streams, and who gets the next free one."""
 
 import asyncio
+import contextlib
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
@@ -19,6 +20,9 @@ _IDLE_SECONDS = 5.0
 _FIRST_GUESS = MIB // 2  # of a size, so that one stream does not take all the files before any has answered
 _SIZES_REMEMBERED = 32
 _WORTH_A_STREAM = 6 * MIB  # of queued files; less is gone before a handshake ends
+_SLOW_CALL_SECONDS, _SLOW_CALL_ROUND_TRIPS = 0.5, 12  # the server is the cause, perhaps by its flushes
+_DRAIN_SECONDS, _UNHINDERED_SECONDS = 0.05, 1.0
+_NO_CAP = 1 << 30
 _UNWANTED = TransferError(Kind.CONTACT, "the connection was closed", passing=True)
 _numbers = itertools.count()
 
@@ -45,7 +49,7 @@ class Stream:
 class Lease:
     """The right to one attempt on a stream. A `load` of 0 stands for a large piece."""
 
-    __slots__ = ("began", "cold", "load", "piece", "stream")
+    __slots__ = ("began", "cold", "is_telling", "load", "piece", "stream")
 
     def __init__(self, stream: Stream, load: int, now: float) -> None:
         self.stream = stream
@@ -53,6 +57,7 @@ class Lease:
         self.cold = not stream.connected
         self.piece: Piece | None = None
         self.began = now
+        self.is_telling = True  # its failure is a sign of an outage, unlike that of a trial or a look
 
 
 class _BulkWaiter(NamedTuple):
@@ -91,6 +96,10 @@ class Streams:
         self._bulk: list[_BulkWaiter] = []
         self._light: deque[tuple[int | None, asyncio.Future[Lease]]] = deque()
         self._failure: TransferError | None = None
+        self._most_calls = _NO_CAP
+        self._peak_calls = 0
+        self._shared_at = float("-inf")
+        self._is_slow = False
 
     @property
     def waiting(self) -> bool:
@@ -150,13 +159,18 @@ class Streams:
 
     def release(self, lease: Lease) -> None:
         stream = lease.stream
+        now = stream.used_at = self._clock()
+        if (calls := len(self.leases)) > 1:
+            self._shared_at, self._peak_calls = now, max(self._peak_calls, calls)
         self.leases.remove(lease)
         if lease.load:
             stream.load -= lease.load
+            if self._shared and not lease.cold:
+                slow = _SLOW_CALL_SECONDS + _SLOW_CALL_ROUND_TRIPS * self._tuner.round_trip
+                self._is_slow = now - lease.began > slow
         else:
             stream.has_bulk = False
             self._bulk_running -= 1
-        stream.used_at = self._clock()
         if not stream.retiring:
             self._free[stream] = None
         elif stream.idle:
@@ -187,6 +201,31 @@ class Streams:
         self._failure = error
         self.dispatch()
 
+    def was_shared_since(self, then: float) -> bool:
+        """Whether the server has seen more than one request or connection of ours at once."""
+        return self._shared_at >= then or bool(self.leases) or len(self.all) > 1
+
+    @contextlib.asynccontextmanager
+    async def one_at_a_time(self) -> AsyncIterator[None]:
+        """Waits for the calls that are running, and allows one call on one connection meanwhile."""
+        until = self._clock() + _UNHINDERED_SECONDS
+        while self.leases and self._clock() < until:  # files that are about to fail may yet end the batch
+            await asyncio.sleep(_DRAIN_SECONDS)
+        before, self._most_calls = self._most_calls, 0
+        try:
+            while self.leases:
+                await asyncio.sleep(_DRAIN_SECONDS)
+            self.trim(1)
+            await asyncio.sleep(_DRAIN_SECONDS + self._tuner.round_trip)  # until the server has noticed
+            self._most_calls = 1
+            self.dispatch()
+            yield
+        finally:
+            self._most_calls = before  # the next tick or call hands out the rest
+
+    def allow_fewer_calls(self) -> None:
+        self._most_calls = max(min(self._most_calls, self._peak_calls) // 4, 1)
+
     def trim(self, allowed: int) -> None:
         """Give back what is idle, or more than is allowed."""
         idle_since = self._clock() - _IDLE_SECONDS
@@ -195,11 +234,13 @@ class Streams:
         active = sorted(
             (stream for stream in self.all if not stream.retiring), key=lambda stream: stream.idle
         )
-        for stream in active[allowed:]:
+        for stream in active[min(allowed, self._most_calls or 1) :]:
             self.retire(stream)
 
     def _is_held(self) -> bool:
-        return bool(self._failure) or (self.paused_until > 0 and self._clock() < self.paused_until)
+        if self._failure or len(self.leases) >= self._most_calls:
+            return True
+        return self.paused_until > 0 and self._clock() < self.paused_until
 
     def dispatch(self) -> None:
         if self._failure:
@@ -217,7 +258,7 @@ class Streams:
     def _grant_bulk(self) -> bool:
         while self._bulk and self._bulk[0].future.done():
             heapq.heappop(self._bulk)
-        if not self._bulk or self._bulk_running >= self._tuner.bulk:
+        if not self._bulk or self._bulk_running >= self._tuner.bulk or len(self.leases) >= self._most_calls:
             return False
         free = (stream for stream in self._free if not stream.has_bulk)
         stream = max(free, key=lambda stream: (stream.connected, stream.rate), default=None)
@@ -229,7 +270,7 @@ class Streams:
     def _grant_light(self) -> bool:
         while self._light and self._light[0][1].done():
             self._light.popleft()
-        if not self._light:
+        if not self._light or len(self.leases) >= self._most_calls:
             return False
         load = self._load_of(self._light[0][0])
         if not (stream := self._stream_for_light(load)):
@@ -255,7 +296,8 @@ class Streams:
         if not self._shared or len(self._free) >= self._tuner.light:
             return False
         coming = sum(not stream.connected for stream in self._free) * self._capacity
-        if len(self._light) * self._usual_size <= coming + _WORTH_A_STREAM or not (new := self._open()):
+        is_long = len(self._light) * self._usual_size > coming + _WORTH_A_STREAM
+        if not (is_long or self._is_slow) or not (new := self._open()):
             return False
         self._connect(self._lease(new, 1))
         return True
@@ -277,7 +319,7 @@ class Streams:
         proven = connecting < len(self.all)
         if connecting >= (self._traits.most_handshakes if proven else self._traits.first_streams):
             return None
-        if len(self.all) >= self._tuner.total or not (stream := self._open_stream()):
+        if len(self.all) >= min(self._tuner.total, self._most_calls) or not (stream := self._open_stream()):
             return None
         self.all.append(stream)
         self._free[stream] = None

@@ -8,7 +8,7 @@ import struct
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from sluice.config.schema import Settings
@@ -21,6 +21,7 @@ from sluice.urls import Origin
 
 _NAME_LIFETIME = 60.0
 _SERVER_PACE = 50e6  # bytes a second: the slowest that a server is expected to flush or sum a file
+_SLOW_FLUSH = 10  # stall timeouts: a busy disk can take minutes over a few bytes
 _NEXT_ADDRESS_DELAY = 0.3
 _TCP_INFO_RTT = struct.Struct("68xI")
 _TCP_INFO_ACKED = slice(120, 128)
@@ -89,6 +90,7 @@ class Connector:
         self.activity = 0  # transports raise it at every sign of progress
         self.waiting = 0  # calls that are held by a limit, which is no stall
         self.grace = 0.0  # extra seconds of silence; the worker clears it when the stream falls idle
+        self.flushes = 0  # that the server is thought to be making; the worker clears this too
         self._names = names
         self._on_connected: Connected | None = on_connected
         self._began = time.monotonic()
@@ -110,6 +112,19 @@ class Connector:
                 await self.pacer.pace(size)
             finally:
                 self.waiting -= 1
+
+    @contextlib.contextmanager
+    def held_up(self) -> Iterator[None]:
+        """By this machine, which is no stall either."""
+        self.waiting += 1
+        try:
+            yield
+        finally:
+            self.waiting -= 1
+
+    @property
+    def allowed_silence(self) -> float:
+        return self.route.settings.retry.stall_timeout * (_SLOW_FLUSH if self.flushes else 1) + self.grace
 
     def allow_for(self, size: int) -> None:
         """The server is about to flush or sum `size` bytes, and will be silent meanwhile."""

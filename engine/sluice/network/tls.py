@@ -34,6 +34,7 @@ def _build(files: tuple[str, ...], directory: str | None, proxy: str | None, sta
     except OSError as error:
         raise _unreadable(Kind.INVALID, "the certificate authorities in", path, error) from None
     if proxy:
+        context.post_handshake_auth = True  # under TLS 1.3, Apache asks so where only some paths need it
         try:
             context.load_cert_chain(proxy, password=b"")
         except OSError as error:

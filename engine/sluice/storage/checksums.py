@@ -106,3 +106,10 @@ class FileHash:
 
     def hexdigest(self) -> str:
         return self._hash.hexdigest() if self._hash else f"{self._sum:08x}"
+
+
+def sum_of(fd: int, algorithm: str, start: int, end: int) -> int:
+    hashed = FileHash(algorithm, fd)
+    hashed.position = start
+    hashed.advance(end)
+    return int(hashed.hexdigest(), 16)

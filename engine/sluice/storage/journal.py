@@ -7,6 +7,7 @@ import zlib
 from typing import Any, NamedTuple
 
 from sluice.metadata import Stat
+from sluice.storage.lacking import flush
 from sluice.storage.partial import open_locked
 
 FORMAT = 1
@@ -109,7 +110,7 @@ class Journal:
         """Flushed, because the partial file is about to stop matching the record."""
         if os.fstat(self._fd).st_size:
             os.ftruncate(self._fd, 0)
-            os.fsync(self._fd)
+            flush(self._fd)
 
     def close(self, keep: bool) -> None:
         if not keep:

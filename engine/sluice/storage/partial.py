@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import fcntl
 import os
 import re
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat, settling_time
+from sluice.storage import lacking
 from sluice.storage.pieces import OpenFile
 
 TEMPORARY_NAME = re.compile(r"\.sluice-([0-9a-f]{16})(-[0-9a-f]{12})?\.(part|journal)")
@@ -140,7 +142,7 @@ class Partial:
 
     def publish(self, stat: Stat, flush: bool, path: str) -> None:
         if flush:
-            os.fsync(self.fd)
+            lacking.flush(self.fd)
         else:
             os.close(os.dup(self.fd))  # NFS reports a failed write at close, which would drop our lock
         set_attributes(self.fd, stat)  # last, since a later run could not reuse a read-only file
@@ -168,10 +170,11 @@ def permission_bits(stat: Stat) -> int:
 
 def set_attributes(target: int | str, stat: Stat) -> None:
     """Some file systems have no modes, and a directory may be another user's: neither is a failure."""
-    with contextlib.suppress(PermissionError):
-        if stat.mode is not None:
+    if stat.mode is not None:
+        with lacking.unless_unsupported(errno.EACCES):
             os.chmod(target, permission_bits(stat))
-        if stat.mtime_ns is not None:
+    if stat.mtime_ns is not None:
+        with lacking.unless_unsupported(errno.EACCES):
             os.utime(target, ns=(time.time_ns(), stat.mtime_ns))
 
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from sluice.errors import Kind, TransferError
-from sluice.metadata import Stat, has_changed
-from sluice.storage.checksums import EMPTY_SUMS, Data, summer
+from sluice.errors import Kind, TransferError, local_errors
+from sluice.metadata import Stat, has_changed, has_grown
+from sluice.storage.checksums import EMPTY_SUMS, Data, sum_of, summer
 from sluice.storage.disk import Disk, DiskCall
 
 UNBOUNDED = 1 << 62
@@ -99,7 +99,6 @@ class Writer(Piece):
     ) -> None:
         super().__init__(file, start, end, algorithms)
         self.expected = expected  # None for the piece that first meets the file
-        self.wants_digests = True
         self.listed = False  # a listing has shown the source to be a file
         self.pinned = False  # a checksum will show whether the file is whole
         self._older = self._behind = start
@@ -168,6 +167,7 @@ class Reader(Piece):
     ) -> None:
         super().__init__(file, start, end, algorithms)
         self.stat = stat
+        self.has_grown = False
 
     @property
     def unread(self) -> int:
@@ -175,6 +175,7 @@ class Reader(Piece):
 
     def rewind(self) -> None:
         self.position = self.reserved = self.start
+        self.has_grown = False
         self.sums = {name: EMPTY_SUMS[name] for name in self.sums}
 
     def read(self, most: int) -> bytes:
@@ -185,11 +186,27 @@ class Reader(Piece):
         if len(data) < size:
             raise changed(self.file.label)
         self.reserved += size
-        if not self.unread:
-            self.check_unchanged()
+        if not self.unread and has_changed(self.fd, self.stat):
+            # Then `check_sums` must show that what was read is still there.
+            self.has_grown = bool(self.sums) and has_grown(os.fstat(self.fd), self.stat)
+            if not self.has_grown:
+                raise changed(self.file.label)
         self._add_to_sums(data)
         return data
 
-    def check_unchanged(self) -> None:
-        if has_changed(self.fd, self.stat):
-            raise changed(self.file.label)
+    def check_sums(self, end: int) -> None:
+        """Read up to `end` again. That may take long."""
+        with local_errors(self.file.label):
+            for name, value in self.sums.items():
+                if sum_of(self.fd, name, self.start, end) != value:
+                    raise changed(self.file.label)
+
+
+class Nothing(Reader):
+    """The bytes of an empty file."""
+
+    def __init__(self) -> None:
+        super().__init__(NO_FILE, 0, 0, Stat("file", 0))
+
+    def read(self, most: int) -> bytes:
+        return b""

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
+from sluice.features import ALL, Features
 from sluice.metadata import Stat
 from sluice.network.connector import Connector
 from sluice.storage.pieces import Reader, Writer
@@ -37,6 +38,8 @@ class UploadSession(NamedTuple):
     id: str | None = None  # the store's own name for the session, if it gives one
     parts: PartRules | None = None  # None for a file that goes in one part, with no `begin`
     tags: tuple[str, ...] = ()  # of the parts' receipts, in order; the commit has them
+    features: Features = ALL
+    slow: bool = False  # an earlier try met silence, so the store gets longer to flush
 
     @property
     def target(self) -> Url:
@@ -46,6 +49,8 @@ class UploadSession(NamedTuple):
 class Receipt(NamedTuple):
     tag: str | None = None  # what the commit must quote for this part
     stored: Stat | None = None  # what `confirm` would say, if that came at no cost
+    confirmed: bool = False  # `confirm` has nothing to add to `stored`
+    created: bool = False  # the store says outright that it has made the file, whether or not it will show it
     doubt: str | None = None  # the failure to report, unless the server proves to have the bytes
 
 
@@ -58,7 +63,8 @@ class Transport:
     - raise only TransferError, with the cause, no secret, and `passing` set if the failure is temporary;
     - touch no piece once the call has returned or been cancelled.
 
-    It need not offer what its scheme's traits deny.
+    It need not offer what its scheme's traits deny. It uses only the `features` that it is given, and with
+    none it makes the requests of curl_plugin or `sftp`. `file_transfer/fallback.py` chooses them.
     """
 
     def __init__(self, connector: Connector) -> None:
@@ -77,8 +83,8 @@ class Transport:
         """
         return [url]
 
-    async def stat(self, url: Url, digests: bool = True) -> Stat:
-        """Follow links. A server may take long over `digests`."""
+    async def stat(self, url: Url, features: Features = ALL) -> Stat:
+        """Follow links. A server may take long over digests."""
         raise unsupported("look at a file")
 
     async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
@@ -88,16 +94,20 @@ class Transport:
         """
         raise unsupported("list a directory")
 
-    async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
+    async def glance(self, url: Url) -> Listing:
+        """Some of a directory's entries, at a cost to the server that does not grow with their number."""
+        return []
+
+    async def get(self, writer: Writer, url: Url, features: Features) -> None:
         """Call `writer.begin`, then write until `writer.end`, which may drop meanwhile.
 
-        Returning early is allowed once some bytes were written. Without `ranged`, ask for the whole file
-        in the plainest way.
+        Returning early is allowed once some bytes were written. Without ranges, or for a writer that has no
+        end, ask for the whole file.
         """
         raise unsupported("read")
 
     async def begin(self, session: UploadSession) -> UploadSession:
-        """Prepare for several parts, and fill in `parts`. UNSUPPORTED makes the file go in one."""
+        """Prepare for several parts, and fill in `parts`. A refusal makes the file go in one."""
         raise unsupported("take a file in parts")
 
     async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
@@ -119,7 +129,10 @@ class Transport:
         return None
 
     async def commit(self, session: UploadSession) -> None:
-        """Replace a file at `session.url` in one step. Never replace a directory, and never delete first."""
+        """Replace a file at `session.url` in one step. Never replace a directory, and never delete first.
+
+        A server that cannot do that may move the old file aside first.
+        """
         raise unsupported("rename")
 
     async def abort(self, session: UploadSession) -> None:
@@ -131,8 +144,11 @@ class Transport:
         """Raise NO_SPACE if the server tells that `size` bytes will not fit."""
 
     async def can_rename(self, temporary: Url, url: Url) -> bool | None:
-        """Whether the server renames files, or None if it cannot take these names. Neither exists yet."""
+        """Whether the server renames files, or None if only a try can tell. Neither name exists."""
         return True
+
+    async def try_writing(self, url: Url) -> None:
+        """Raise if a file of this new name is refused. Leave nothing: where that is not sure, do not try."""
 
     async def remove(self, url: Url) -> None:
         raise unsupported("remove a file")

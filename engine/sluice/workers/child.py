@@ -10,13 +10,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import uvloop
-
 from sluice.errors import TransferError, unexpected
 from sluice.network.connector import Route
 from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece
 from sluice.transports.loading import load_transport
+from sluice.workers import loop
 from sluice.workers.channel import Channel
 from sluice.workers.worker import TICK, LocalWorker
 
@@ -93,4 +92,4 @@ def main(arguments: Sequence[str]) -> None:
         load_transport(scheme, dedicated_process=True)
     gc.freeze()
     gc.enable()
-    uvloop.run(_serve(Disk(int(arguments[0]), int(arguments[1]))))
+    loop.run(_serve(Disk(int(arguments[0]), int(arguments[1]))))

@@ -155,7 +155,8 @@ class RemoteWorker:
                     await asyncio.sleep(0.002)
         for number in [*self._calls]:
             self.on_done(number, None, None, _died())
-        threading.Thread(target=process.wait, daemon=True).start()  # freeing its memory takes a while
+        with contextlib.suppress(RuntimeError):  # no thread may be left to us
+            threading.Thread(target=process.wait, daemon=True).start()  # freeing its memory takes a while
 
     async def stop(self) -> None:
         if self.ready and self._on_connected:  # a kill would cut off logins, which a server may penalise

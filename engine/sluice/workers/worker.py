@@ -118,7 +118,7 @@ class LocalWorker:
         finally:
             state.calls.discard(interrupt)
             if not state.calls:
-                state.connector.grace = 0.0
+                state.connector.grace, state.connector.flushes = 0.0, 0
             if piece:
                 self._pieces.pop(piece, None)
                 piece.close()
@@ -165,7 +165,7 @@ class LocalWorker:
                 state.activity, state.silence = connector.activity, 0.0
                 continue
             state.silence += min(elapsed, LONGEST_TICK)
-            if state.silence > connector.route.settings.retry.stall_timeout + connector.grace:
+            if state.silence > connector.allowed_silence:
                 host = connector.route.origin.host or "the file system"
                 message = f"{host} made no progress for {state.silence:.0f} s"
                 self.close(number, TransferError(Kind.STALLED, message, passing=True, server=host))

@@ -1,8 +1,9 @@
 """The `-infile`: one ad for each file to move."""
 
+import itertools
 import os
 import re
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from sluice import Kind, TransferError
 from sluice_plugin.ads.evaluate import evaluate_new
@@ -11,6 +12,7 @@ MAX_BYTES = 256 << 20
 MAX_FILES = 1_000_000
 MAX_AD_BYTES = 64 << 10  # classad2 recurses, and a few hundred kB of operators overflow its stack
 
+_STEP = 1 << 20
 # What HTCondor writes: escapes only for a quote, a backslash and bytes other than NUL.
 _STRING = rb'"((?:[^"\\\0]++|\\["\\]|\\(?!000)[0-3][0-7][0-7])*+)"'
 _PLAIN_AD = re.compile(rb"\[ Url = %b; LocalFileName = %b \]\s*+" % (_STRING, _STRING), re.IGNORECASE)
@@ -48,7 +50,7 @@ def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-            text = b"" if too_large else file.read(MAX_BYTES + 1)
+            text = b"" if too_large else _read_up_to(file, MAX_BYTES + 1)
     except OSError as error:
         raise _unusable(path, str(error.strerror)) from None
     if too_large or len(text) > MAX_BYTES:
@@ -56,6 +58,11 @@ def _read(path: str) -> bytes:
     if not text or text.isspace():
         raise _unusable(path, "it is empty")
     return text.removeprefix(b"\xef\xbb\xbf")
+
+
+def _read_up_to(file: BinaryIO, most: int) -> bytes:
+    """One `read` would first allocate that much."""
+    return b"".join(itertools.islice(iter(lambda: file.read(_STEP), b""), most // _STEP + 1))
 
 
 def _read_any_ad(text: bytes, start: int) -> tuple[FileAd | None, int]:

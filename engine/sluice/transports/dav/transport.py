@@ -1,13 +1,17 @@
 """`dav` and `davs`: HTTP with listings, and uploads under a temporary name."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
 from sluice.errors import Kind, TransferError
+from sluice.features import Feature, Features
 from sluice.transports.contract import Listing, UploadSession, directory_in_the_way, file_in_the_way
 from sluice.transports.http.client import wire_url
 from sluice.transports.http.connection import Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
-from sluice.transports.http.pages import may_be_an_index, unconfirmed
+from sluice.transports.http.pages import looks_like_a_file, may_be_an_index, unconfirmed
 from sluice.transports.http.propfind import propfind
-from sluice.transports.http.transport import HttpTransport
+from sluice.transports.http.transport import EXPECT, HttpTransport
 from sluice.urls import Url
 
 _GETS_OF_A_DIRECTORY = (400, 403, 404, 405, 409, 501)
@@ -19,7 +23,7 @@ _HIDDEN = (
 
 
 class DavTransport(HttpTransport):
-    async def is_directory(self, url: Url, response: Response, listed: bool) -> bool:
+    async def is_directory(self, url: Url, response: Response, listed: bool, features: Features) -> bool:
         """A GET of a directory gives an index in any format, or an error: those get a second question."""
         suspect = response.status in _GETS_OF_A_DIRECTORY or response.url.path.endswith("/")
         suspect |= response.ok and not listed and may_be_an_index(response)
@@ -27,7 +31,12 @@ class DavTransport(HttpTransport):
             return False
         if not response.ok:
             response.release()
-        return await self.kind_at(url) == "directory"
+        try:
+            return await self.kind_at(url) == "directory"
+        except TransferError:
+            if Feature.EXTRAS in features or (response.ok and not looks_like_a_file(response)):
+                raise
+            return False
 
     async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
         asked, entries, hides_dot_files = await propfind(self.client, self.connector, url.child(""), "1")
@@ -65,18 +74,12 @@ class DavTransport(HttpTransport):
         return False
 
     async def can_rename(self, temporary: Url, url: Url) -> bool | None:
-        """Moving what is not there leaves nothing behind, and 404 shows that MOVE got past the guards."""
-        try:
-            response = await self._move(temporary, url, overwrite=False)
-        except TransferError as error:
-            if error.kind is not Kind.UNSUPPORTED:
-                raise
-            return None
-        if response.status in (429, 503):
+        """404 shows that MOVE got past the guards."""
+        response = await self._move(temporary, url, overwrite=False)
+        if response.status in (429, 500, 503):
             self.require(response)
-        if response.status == 403:
-            return forbids_moving_nothing(self.client.server)
-        return response.status in (404, 409, 412)
+        is_rclones = response.status == 403 and forbids_moving_nothing(self.client.server)
+        return None if is_rclones or response.status in (404, 409, 412) else False
 
     async def commit(self, session: UploadSession) -> None:
         temporary, url = session.target, session.url
@@ -101,3 +104,36 @@ class DavTransport(HttpTransport):
 
     async def remove(self, url: Url) -> None:
         self.require(await self.command("DELETE", url), 200, 202, 204)
+
+    async def try_writing(self, url: Url) -> None:
+        removal = await self.command("DELETE", url)
+        if removal.status in (404, 410):
+            await self._put_and_remove(url)
+        elif removal.status == 401:
+            self.require(removal)
+        # A token that may create, but not remove, can still ask for a directory that is there.
+        elif removal.status != 403 or (await self.command("MKCOL", url.parent.child(""))).status == 403:
+            with contextlib.suppress(_Invited):
+                refusal = await self.command("PUT", url, EXPECT, _Withheld())
+                if refusal.status in (401, 403, 405, 501):
+                    self.require(refusal)
+
+    async def _put_and_remove(self, url: Url) -> None:
+        made, response = url, await self.command("PUT", url, body=b"")
+        if response.status == 500:  # nginx's word for a directory that is closed to it, and for much else
+            made, response = url.child(""), await self.command("MKCOL", url.child(""))
+        self.require(response, 200, 201, 202, 204)
+        await self.remove(made)
+
+
+class _Invited(Exception):
+    """The server would take the body."""
+
+
+class _Withheld:
+    """A body that never comes, so that a server can refuse a PUT, but not complete it."""
+
+    size, is_brief = 1, False
+
+    def chunks(self) -> AsyncIterator[bytes]:
+        raise _Invited

@@ -5,7 +5,6 @@ is read straight from the socket, since the parser and its queue would copy it t
 """
 
 import asyncio
-import re
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +22,6 @@ _NEEDS = ("set_response_params", "read", "set_exception", "should_close", "_drai
 _BUFFER_BYTES = 1024 * 1024
 _WORTH_DIVERTING = 128 * 1024
 _MOST_INTERIM_ANSWERS = 1000
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class _Scratch(threading.local):
@@ -38,8 +36,6 @@ _scratch = _Scratch()
 
 class DirectConnection(Connection):
     _handler: Any = None  # aiohttp's ResponseHandler, which is false while its queue is empty
-    _head_tail = b""  # the end of a head may be split between reads
-    _body_bytes: int | None = None  # of this answer, as they came from the socket
 
     async def _start(self, url: URL) -> None:
         self._opened_by = aiohttp.ClientRequest("GET", self._stand_in(url), loop=self._loop, **self._route)
@@ -52,7 +48,6 @@ class DirectConnection(Connection):
     async def _request(self, method: str, url: URL, headers: Mapping[str, str], body: Body) -> Response:
         if (handler := self._handler) is None:
             return await super()._request(method, url, headers, body)
-        self._head_tail, self._body_bytes = b"", None
         handler.set_response_params(skip_payload=method == "HEAD", **self._parser_options())
         origin = f"http://{headers['Host']}" if self._proxy and url.scheme == "http" else ""
         lines = [f"{method} {origin}{url.raw_path_qs} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
@@ -111,20 +106,11 @@ class DirectConnection(Connection):
         if self._handler is not None:
             self._lease.close()
 
-    def data_received(self, data: bytes) -> None:
-        if self._body_bytes is not None:
-            self._body_bytes += len(data)
-        elif end := _END_OF_HEAD.search(seen := self._head_tail + data):
-            self._body_bytes = len(seen) - end.end()
-        else:
-            self._head_tail = seen[-2:]
-        super().data_received(data)
-
     async def divert(self, response: Response, writer: Writer, taken: int) -> bool:
         unread, transport = (response.content_length or 0) - taken, self._transport
         if unread <= _WORTH_DIVERTING or response.is_chunked or self._handler is None or not transport:
             return False
-        if taken != self._body_bytes:  # aiohttp holds some, so ours would land at the wrong offset
+        if taken != self._head.body_bytes:  # aiohttp holds some, so ours would land at the wrong offset
             return False
         diversion = _Diversion(transport, writer, self._connector, unread)
         transport.set_protocol(diversion)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from sluice.network.connector import Connector
 from sluice.storage.pieces import Reader, Writer
+from sluice.tasks import in_thread
 from sluice.transports.http.connection import Response
 
 _SEND_BYTES = 256 * 1024
@@ -29,7 +30,9 @@ async def receive(response: Response, writer: Writer, connector: Connector, star
 class FileBody:
     """A PUT's body. Each sending starts from the first byte."""
 
-    def __init__(self, reader: Reader, connector: Connector) -> None:
+    def __init__(self, reader: Reader, connector: Connector, patient: bool) -> None:
+        """`patient`: the server gets long to answer once it has the body."""
+        self._patient = patient
         self.size = reader.end - reader.start
         self.is_brief = self.size <= min(connector.quantum, _SEND_BYTES)
         self._reader = reader
@@ -41,10 +44,15 @@ class FileBody:
         while True:
             size = min(reader.unread, connector.quantum, _SEND_BYTES)
             await connector.pace(size)
-            yield reader.read(size)
+            data = reader.read(size)
+            if reader.has_grown:
+                with connector.held_up():
+                    await in_thread(reader.check_sums, reader.end)
+            yield data
             reader.position = reader.reserved
             if not reader.unread:
                 break
             if not reader.position % (16 * _SEND_BYTES):
                 await asyncio.sleep(0)  # a socket that never fills would keep the loop to itself
         connector.allow_for(self.size)
+        connector.flushes += self._patient

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import aiohttp
 from yarl import URL
 
 from sluice.bounds import MAX_REDIRECTS
@@ -12,11 +13,12 @@ from sluice.network.credentials import authorization, host_matches
 from sluice.network.proxies import Proxy, proxy_for
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
-from sluice.transports.http.failures import network_error, withheld_credentials
+from sluice.transports.http.digest_login import DigestLogin
+from sluice.transports.http.failures import network_error
 from sluice.urls import Origin, Url, escape_illegal
 
 _REDIRECTS = (301, 302, 303, 307, 308)
-_HEADERS = {"User-Agent": "sluice (HTCondor file transfer)", "Accept-Encoding": "identity", "Accept": "*/*"}
+_HEADERS = {"User-Agent": "sluice (HTCondor file transfer)", "Accept": "*/*"}
 _FRAME_BYTES = 66  # Ethernet, IP and TCP headers
 
 _Address = tuple[str, str]  # the scheme and the authority
@@ -49,6 +51,7 @@ class Client:
         self._proxies: dict[_Address, Proxy | None] = {}
         self.proxy: Proxy | None = None  # of the last request
         self.server = ""  # the Server header of the last answer
+        self._digest_logins: dict[str, DigestLogin] = {}  # by authority
 
     async def close(self) -> None:
         for _, connection in self._connections:
@@ -75,15 +78,19 @@ class Client:
             first = wire_url(Url(referrer, "/"))
             trusted = self._is_trusted(first, target)
         redirects: tuple[int, ...] = ()
+        cookies: aiohttp.CookieJar | None = None  # they last for one chain of redirects
         for _ in range(MAX_REDIRECTS + 1):
-            response = await self._request(method, target, headers, body, credentials if trusted else None)
-            if response.status == 401 and credentials and not trusted:
-                response.release()
-                raise withheld_credentials(target.host or "")
+            sent = {**headers, **_cookie_header(cookies, target)} if cookies else headers
+            response = await self._log_in(method, target, sent, body, credentials if trusted else None)
             if response.status not in _REDIRECTS or "Location" not in response.headers:
-                response.redirects = redirects
+                response.redirects, response.lacked_credentials = redirects, bool(credentials and not trusted)
                 return response
             redirects += (response.status,)
+            if "Set-Cookie" in response.headers:
+                cookies = cookies or aiohttp.CookieJar(
+                    unsafe=True, quote_cookie=False
+                )  # unsafe: for addresses too
+                cookies.update_cookies_from_headers(response.headers.getall("Set-Cookie"), target)
             await response.discard()
             following = _location(target, response.headers["Location"])
             trusted = self._is_trusted(first, following) and not _downgrades(target, following)
@@ -91,6 +98,23 @@ class Client:
                 headers = {**headers, "Destination": _moved_along(headers["Destination"], target, following)}
             target = following
         raise TransferError(Kind.TRANSFER, f"the server redirects more than {MAX_REDIRECTS} times")
+
+    async def _log_in(
+        self, method: str, url: URL, headers: Mapping[str, str], body: Body, credentials: str | None
+    ) -> Response:
+        """A password goes by Basic, until the server asks for Digest."""
+        if credentials and (login := self._digest_logins.get(url.raw_authority)):
+            credentials = login.authorization(method, url.raw_path_qs)
+        response = await self._request(method, url, headers, body, credentials)
+        if response.status != 401 or not credentials or credentials.startswith("Bearer"):
+            return response
+        origin = self._connector.route.origin.referrer or self._connector.route.origin
+        challenges = response.headers.getall("WWW-Authenticate", ())
+        if not (login := DigestLogin.answering(challenges, origin.user or "", origin.password or "")):
+            return response
+        await response.discard()
+        self._digest_logins[url.raw_authority] = login
+        return await self._request(method, url, headers, body, login.authorization(method, url.raw_path_qs))
 
     def _is_trusted(self, first: URL, target: URL) -> bool:
         if _same_origin(first, target):
@@ -166,6 +190,11 @@ def _connection_class() -> type[Connection]:
     from sluice.transports.http.aiohttp_shortcut import DirectConnection
 
     return DirectConnection
+
+
+def _cookie_header(jar: aiohttp.CookieJar, url: URL) -> dict[str, str]:
+    cookies = "; ".join(f"{name}={it.coded_value}" for name, it in jar.filter_cookies(url).items())
+    return {"Cookie": cookies} if cookies else {}
 
 
 def _host_header(scheme: str, authority: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
+import struct
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Protocol, Self
 
@@ -12,17 +13,18 @@ from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDictProxy
 from yarl import URL
 
-from sluice.bounds import MAX_HEADER_BYTES
+from sluice.bounds import MAX_HEADER_BYTES, MAX_HEADERS
 from sluice.network.connector import Connector
 from sluice.network.proxies import Proxy
 from sluice.network.tls import tls_context
 from sluice.storage.pieces import Writer
 from sluice.tasks import shielded, to_the_end
+from sluice.transports.http.heads import CONTINUE, Head
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 _SHORT_BODY = 16 * 1024
-_CONTINUE = b"HTTP/1.1 100 Continue"
+_RESET_AT_CLOSE = struct.pack("ii", 1, 0)
 _CONTINUE_TIMEOUT = 2.0  # for a server that ignores Expect
 
 
@@ -54,10 +56,12 @@ class Response:
         self.url = url
         self.status = status
         self.redirects: tuple[int, ...] = ()  # the statuses that led here
+        self.lacked_credentials = False  # we have some, but they may not follow to this host
         self.headers = headers
         self.content = content
         length = headers.get("Content-Length")  # the parser has checked it
         self.content_length = None if length is None else int(length)
+        self.text = b""  # a short body, once it has been discarded
         self._released = False
 
     @property
@@ -82,7 +86,9 @@ class Response:
         """Reading a short body to its end is cheaper than a new connection."""
         with self, contextlib.suppress(*NETWORK_ERRORS):
             if self.content_length and self.content_length <= _SHORT_BODY:
-                await self.content.read()
+                self.text = await self.content.read()
+            elif self.status == 400 and self.is_chunked:  # as from S3, whose words tell whether to retry
+                self.text = await self.content.read(_SHORT_BODY)
 
     def release(self) -> None:
         if not self._released:
@@ -163,6 +169,7 @@ class Connection(asyncio.Protocol):
         self.busy = True
         self.answered = False  # some of the answer to the last request has come
         self.lacks_closing_alert = False
+        self._head = Head(asks_for_body=True)
         self._error: Exception | None = None  # what broke the connection, or the request's body
         self._socket = sock
         self._connector = connector
@@ -219,12 +226,15 @@ class Connection(asyncio.Protocol):
         return not self.busy and self.is_connected()
 
     async def exchange(self, method: str, url: URL, headers: Mapping[str, str], body: Body) -> Response:
-        self.busy, self.answered = True, False
+        self.busy, self.answered, self._head = True, False, Head(asks_for_body=method != "HEAD")
         timer = self._loop.call_later(_CONTINUE_TIMEOUT, self._continue) if "Expect" in headers else None
         try:
             self._response = await self._request(method, url, headers, body)
         except BaseException as error:
             self.busy = False
+            if body:  # some servers would take an orderly close for the end of the body
+                with contextlib.suppress(OSError):
+                    self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_AT_CLOSE)
             self.abort()
             if not isinstance(error, aiohttp.ClientConnectionError):
                 raise
@@ -247,7 +257,7 @@ class Connection(asyncio.Protocol):
     def _continue(self) -> None:
         """aiohttp would wait for ever."""
         if self.is_connected() and not self.answered:
-            self._inner.data_received(_CONTINUE + b"\r\n\r\n")
+            self._inner.data_received(CONTINUE)
 
     async def _request(self, method: str, url: URL, headers: Mapping[str, str], body: Body) -> Response:
         self._session = self._session or aiohttp.ClientSession(
@@ -275,6 +285,7 @@ class Connection(asyncio.Protocol):
             "read_bufsize": min(self._connector.quantum, 256 * 1024),
             "max_line_size": MAX_HEADER_BYTES,
             "max_field_size": MAX_HEADER_BYTES,
+            "max_headers": MAX_HEADERS,
         }
 
     async def _until_answered(self, body: StreamedBody) -> AsyncIterator[bytes]:
@@ -296,7 +307,7 @@ class Connection(asyncio.Protocol):
         self.busy, self._response = False, None
         if self._session_response:
             self._session_response.release()
-        if not (self._reusable and self.is_connected()):
+        if self._head.has_excess or not (self._reusable and self.is_connected()):
             self.abort()
 
     def abort(self) -> None:
@@ -318,12 +329,9 @@ class Connection(asyncio.Protocol):
         if not self.busy:  # it would pass for the answer to the next request
             self.abort()
             return
-        if not self.answered:
-            self.answered = True
-            # XRootD puts `Connection: Close` in its 100 Continue, and the parser would then stop.
-            if data.startswith(b"HTTP/1.1 100 ") and (end := data.find(b"\r\n\r\n")) > 0:
-                data = _CONTINUE + data[end:]
-        self._inner.data_received(data)
+        self.answered = True
+        if data := self._head.feed(data):
+            self._inner.data_received(data)
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()

@@ -46,24 +46,28 @@ def http_date(text: str | None) -> float | None:
 
 def status_error(response: Response, proxy: Proxy | None) -> TransferError:
     status = response.status
+    if status in (401, 403) and response.lacked_credentials:
+        return _withheld_credentials(response.url.host or "", status)
     other = (Kind.TRANSFER, "the server failed", True)
     if status < 500:
         other = (Kind.TRANSFER, "the server gave an unexpected answer to {method}", False)
     kind, cause, temporary = _STATUSES.get(status, other)
+    if status == 400 and b"<Code>RequestTimeout</Code>" in response.text:  # S3's way to say 408
+        kind, cause, temporary = _STATUSES[408]
     if response.method == "PUT":
         cause = _PUT_CAUSES.get(status, cause)
     host = response.url.host
     message = f"{cause.format(method=response.method)} (HTTP {status} from {host}{_through(proxy)})"
-    wait = _retry_after(response.headers.get("Retry-After", "").strip())
+    wait = _retry_after(response.headers.get("Retry-After", "").strip(), response.headers.get("Date"))
     return TransferError(kind, message, passing=temporary, retry_after=wait, code=status, server=host)
 
 
-def withheld_credentials(host: str) -> TransferError:
+def _withheld_credentials(host: str, status: int) -> TransferError:
     message = (
-        f"the server redirects to {host}, which wants credentials (HTTP 401); they follow only to hosts "
+        f"the server redirects to {host}, which wants credentials (HTTP {status}); they follow only to hosts "
         "in auth.trusted_redirects, and never from https to http"
     )
-    return TransferError(Kind.AUTHENTICATION, message, code=401, server=host)
+    return TransferError(_STATUSES[status][0], message, code=status, server=host)
 
 
 def no_sure_end(host: str) -> TransferError:
@@ -74,11 +78,11 @@ def no_sure_end(host: str) -> TransferError:
     return TransferError(Kind.CONTACT, message, passing=True, server=host)
 
 
-def _retry_after(text: str) -> float | None:
+def _retry_after(text: str, servers_time: str | None) -> float | None:
     if text.isascii() and text.isdigit():
         return float(text)
     date = http_date(text)
-    return max(date - time.time(), 0.0) if date else None
+    return max(date - (http_date(servers_time) or time.time()), 0.0) if date else None
 
 
 def network_error(error: BaseException, host: str, proxy: Proxy | None) -> TransferError:

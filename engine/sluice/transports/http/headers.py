@@ -52,9 +52,10 @@ def describe(response: Response) -> tuple[Stat, int, int | None]:
         length = last - start + 1
     version, settles_in = _version(headers, generated=not partial and _is_generated(headers, length))
     digests = _digests(headers, whole=not partial)
-    coarse = _is_coarse(headers.get("ETag", ""), size or 0)
+    tag = headers.get("ETag", "")
+    coarse = _is_coarse(tag, size or 0)
     return (
-        Stat("file", size, version, settles_in, ranges=partial, digests=digests, coarse=coarse),
+        Stat("file", size, version, settles_in, ranges=partial, digests=digests, coarse=coarse, tag=tag),
         start,
         length,
     )
@@ -84,12 +85,28 @@ def _version(headers: CIMultiDictProxy[str], generated: bool) -> tuple[str | Non
 
 def _digests(headers: CIMultiDictProxy[str], whole: bool) -> tuple[Digest, ...]:
     found: dict[str, str] = {}
+    if _is_unpacked(headers):
+        return ()
     for name, text in _named_digests(headers, whole):
         name = name.strip().lower().replace("-", "")
         name = "adler32" if name == "adler" else name
         if name in DIGEST_SIZES and (value := _decode(name, text.strip())):
             found.setdefault(name, value)
     return tuple((name, found[name]) for name in DIGEST_SIZES if name in found) if found else ()
+
+
+def _is_unpacked(headers: CIMultiDictProxy[str]) -> bool:
+    """Google's store unpacks an object that was stored with gzip, and still sends the packed one's hashes."""
+    stored = headers.get("X-Goog-Stored-Content-Encoding", "identity")
+    return stored != "identity" and stored != headers.get("Content-Encoding")
+
+
+def comes_from_a_cache(response: Response) -> bool:
+    headers = response.headers
+    verdicts = (
+        headers.get(name, "") for name in ("X-Cache", "X-Cache-Status", "CF-Cache-Status", "Cache-Status")
+    )
+    return headers.get("Age", "0") != "0" or any("hit" in verdict.lower() for verdict in verdicts)
 
 
 def _named_digests(headers: CIMultiDictProxy[str], whole: bool) -> Iterator[tuple[str, str]]:

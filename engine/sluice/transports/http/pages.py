@@ -23,12 +23,21 @@ def may_be_an_index(response: Response) -> bool:
     return _is_html(response) or (_is_text(response) and not is_a_file)
 
 
+def looks_like_a_file(response: Response) -> bool:
+    return "ETag" in response.headers or bool(_EXTENSION.search(response.url.name))
+
+
 def _is_text(response: Response) -> bool:
     return bool(_TEXT.match(response.headers.get("Content-Type", "")))
 
 
 def _is_html(response: Response) -> bool:
     return bool(_HTML.match(response.headers.get("Content-Type", ""))) and response.content_length != 0
+
+
+def may_be_a_page(response: Response) -> bool:
+    """One that stands in a file's place, as where only readers must log in."""
+    return bool(response.redirects) and _is_html(response)
 
 
 def refuse_index(url: Url, response: Response, saved_as: str) -> None:
@@ -51,7 +60,7 @@ def refuse_index(url: Url, response: Response, saved_as: str) -> None:
 
 def may_be_a_login_page(url: Url, response: Response, saved_as: str) -> bool:
     """A redirect has led from the name of a data file to HTML of another name. Its first bytes will tell."""
-    if not (response.redirects and _is_html(response)) or "Content-Disposition" in response.headers:
+    if not may_be_a_page(response) or "Content-Disposition" in response.headers:
         return False
     names = url.name, os.path.basename(saved_as)
     is_data = _EXTENSION.search(url.name) and not any(map(_PAGE_EXTENSION.search, names))

@@ -24,6 +24,7 @@ _PROPFIND = (
     b"<prop><resourcetype/><getcontentlength/><getlastmodified/></prop></propfind>"
 )
 _START_BYTES = 256
+_MORE_THAN_A_DRIP = 64  # fewer bytes are no progress
 # Servers copy names into listings raw, though XML cannot hold them all. Escaped, they mean the same.
 _NOT_PLAIN = re.compile(rb"[^\t\n\r -~]")
 _NOT_PLAIN_OR_PERCENT = re.compile(rb"[^\t\n\r -~]|%")
@@ -36,7 +37,7 @@ class Found(NamedTuple):
 
 
 async def propfind(client: Client, connector: Connector, url: Url, depth: str) -> Found:
-    headers = {"Depth": depth, "Content-Type": "application/xml"}
+    headers = {"Depth": depth, "Content-Type": "application/xml", "Accept-Encoding": "identity"}
     with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
         if response.status != 207:
             raise status_error(response, client.proxy)
@@ -53,10 +54,12 @@ async def _read(response: Response, connector: Connector) -> Found:
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
     entries: Listing = []
-    size, size_at_entry, start = 0, 0, b""
+    size, paced, size_at_entry, start = 0, 0, 0, b""
     while data := await response.content.read(connector.quantum):
-        await connector.pace(len(data))
         size += len(data)
+        if size - paced >= _MORE_THAN_A_DRIP:
+            await connector.pace(size - paced)
+            paced = size
         data = data if start else data.lstrip(codecs.BOM_UTF8)  # which may come a byte at a time
         start += data[: _START_BYTES - len(start)]
         parser.feed(to_escape.sub(lambda byte: b"%%%02X" % byte[0][0], data))

@@ -1,12 +1,15 @@
 """`http` and `https`: ranged GETs, and one PUT to the final name."""
 
 import contextlib
+import os
 
 from sluice.errors import Kind, TransferError
+from sluice.features import ALL, Feature, Features, all_but
 from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
+from sluice.network.signatures import seconds_left
 from sluice.schemes import MIB
-from sluice.storage.pieces import Reader, Writer, changed
+from sluice.storage.pieces import UNBOUNDED, Reader, Writer, changed
 from sluice.transports.contract import (
     Receipt,
     Transport,
@@ -17,45 +20,53 @@ from sluice.transports.contract import (
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client, redirect_target
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
-from sluice.transports.http.failures import network_error, no_sure_end, status_error
-from sluice.transports.http.headers import WANT_DIGESTS, bad_range, describe
-from sluice.transports.http.pages import may_be_a_login_page, refuse_index, refuse_login_page, unconfirmed
+from sluice.transports.http.failures import http_date, network_error, no_sure_end, status_error
+from sluice.transports.http.headers import WANT_DIGESTS, bad_range, comes_from_a_cache, describe
+from sluice.transports.http.pages import (
+    may_be_a_login_page,
+    may_be_a_page,
+    refuse_index,
+    refuse_login_page,
+    unconfirmed,
+)
 from sluice.transports.http.propfind import propfind
 from sluice.urls import Url
 
 _LARGE_BODY = 8 * MIB  # worth a round trip to avoid sending it twice
+EXPECT = {"Expect": "100-continue"}
+
 _PAGE_START = 1024
 _PART_OR_WHOLE = "what may be only a part, marked as the whole"
 _MAYBE_NO_PARENT = (404, 409, 500)  # nginx answers 500
 _MAYBE_OBSTRUCTED = (*_MAYBE_NO_PARENT, 400, 405)
-_MAYBE_NO_DIGESTS = (400, 403, 405, 501)  # XRootD refuses outright if it has no checksums set up
+_MAYBE_NO_EXPECT = (400, 412, 417, 501)
+_NO_CODING = {"Accept-Encoding": "identity"}
 
 
 class HttpTransport(Transport):
     def __init__(self, connector: Connector) -> None:
         super().__init__(connector)
         self.client = Client(connector)
-        self._wants_digests = True
 
     async def close(self) -> None:
         await self.client.close()
 
     async def resolve(self, url: Url) -> list[Url]:
-        source = (await self.stat(url, digests=False)).source
+        source = (await self.stat(url, all_but(Feature.DIGESTS))).source
         return [source, url] if source else [url]
 
-    async def stat(self, url: Url, digests: bool = True) -> Stat:
+    async def stat(self, url: Url, features: Features = ALL) -> Stat:
         """By a GET of one byte, since a signed URL refuses HEAD."""
         try:
-            return await self._stat(url, "bytes=0-0", digests)
+            return await self._stat(url, "bytes=0-0" if Feature.RANGES in features else None, features)
         except TransferError as error:
             if error.kind is not Kind.BAD_RANGE:
                 raise
-        return await self._stat(url, None, digests)
+        return await self._stat(url, None, features)
 
-    async def _stat(self, url: Url, span: str | None, digests: bool) -> Stat:
-        with await self._read(url, span, digests) as response:
-            if await self.is_directory(url, response, listed=False):
+    async def _stat(self, url: Url, span: str | None, features: Features) -> Stat:
+        with await self._read(url, span, _asking(features, digests=True)) as response:
+            if await self.is_directory(url, response, False, features):
                 return Stat("directory")
             self.require(response, 200, 206)
             stat, _, length = _describe(url, response)
@@ -65,12 +76,12 @@ class HttpTransport(Transport):
                 await response.discard()
             return stat
 
-    async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
-        first = writer.expected is None
-        asked = writer.remaining
+    async def get(self, writer: Writer, url: Url, features: Features) -> None:
+        first, asked = writer.expected is None, writer.remaining
+        ranged = Feature.RANGES in features and writer.end != UNBOUNDED
         span = f"bytes={writer.position}-{writer.end - 1}" if ranged else None
-        with await self._read(url, span, first and writer.wants_digests) as response:
-            if first and await self.is_directory(url, response, writer.listed):
+        with await self._read(url, span, _asking(features, digests=first)) as response:
+            if first and await self.is_directory(url, response, writer.listed, features):
                 writer.begin(Stat("directory"))
                 return
             self.require(response, 200, 206)
@@ -78,7 +89,7 @@ class HttpTransport(Transport):
             _check_span(writer, stat, start, length, asked if ranged else None)
             try:
                 peeked = await _refuse_pages(url, response, writer) if first else b""
-                writer.begin(stat if ranged else stat._replace(ranges=False))
+                writer.begin(stat if ranged else stat._replace(ranges=_offers_ranges(response, features)))
                 await receive(response, writer, self.connector, peeked)
                 # A body in chunks shows only at its end whether it is the range that it claims to be.
                 unsure = response.content_length is None and writer.position - start == length
@@ -88,43 +99,36 @@ class HttpTransport(Transport):
             if length is None:
                 if response.may_be_cut and not (writer.pinned or stat.digests):
                     raise no_sure_end(response.url.host or "")
+                if ranged and writer.position == asked:
+                    raise bad_range(_PART_OR_WHOLE)
                 writer.end = writer.position
             elif excess or writer.position > start + length or writer.position == start < writer.end:
                 raise bad_range("its length does not match its range")
 
-    async def is_directory(self, url: Url, response: Response, listed: bool) -> bool:
+    async def is_directory(self, url: Url, response: Response, listed: bool, features: Features) -> bool:
         return False
 
-    async def _read(self, url: Url, span: str | None, digests: bool) -> Response:
-        response = await self._ask("GET", url, {"Range": span} if span else {}, digests)
+    async def _read(self, url: Url, span: str | None, headers: dict[str, str]) -> Response:
+        response = await self.client.send("GET", url, headers | {"Range": span} if span else headers)
         if response.status == 416 and span:
             response.release()
             if not span.startswith("bytes=0-"):
                 raise changed()
-            response = await self._ask("GET", url, {}, digests)  # an empty file has no first byte
-        return response
-
-    async def _ask(self, method: str, url: Url, headers: dict[str, str], digests: bool) -> Response:
-        if not (digests and self._wants_digests):
-            return await self.client.send(method, url, headers)
-        response = await self.client.send(method, url, headers | WANT_DIGESTS)
-        if response.status in _MAYBE_NO_DIGESTS:
-            response.release()
-            response = await self.client.send(method, url, headers)
-            self._wants_digests = not response.ok
+            response = await self.client.send("GET", url, headers)  # an empty file has no first byte
         return response
 
     async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
-        url, body = session.target, FileBody(reader, self.connector)
-        headers = {"Expect": "100-continue"} if reader.end >= _LARGE_BODY else {}
-        response = await self._put(url, headers, body)
-        if response.status == 417:
-            response = await self._put(url, {}, body)
+        url, is_large = session.target, reader.end >= _LARGE_BODY
+        body = FileBody(reader, self.connector, patient=is_large or session.slow)
+        headers = EXPECT if is_large else {}
+        response = await self.command("PUT", url, headers, body)
+        if response.status in _MAYBE_NO_EXPECT and headers and not reader.reserved:
+            response = await self.command("PUT", url, headers := {}, body)
         if response.status == 405 and 303 in response.redirects:  # to a receipt, which takes no PUT
             return Receipt(doubt=unconfirmed(response))
         hitch = None
         if response.status in _MAYBE_NO_PARENT and not (hitch := await self._make_parent(url)):
-            response = await self._put(url, headers, body)
+            response = await self.command("PUT", url, headers, body)
         if response.status in _MAYBE_OBSTRUCTED:
             await self._check_for_obstacles(url)
         if hitch and hitch.passing and response.status < 500:  # the PUT's own status would be final
@@ -135,10 +139,7 @@ class HttpTransport(Transport):
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
         reader.position = reader.end
-        return Receipt()
-
-    async def _put(self, url: Url, headers: dict[str, str], body: FileBody) -> Response:
-        return await self.command("PUT", url, {"Content-Type": "application/octet-stream"} | headers, body)
+        return Receipt(created=response.status in (201, 202))
 
     async def _make_parent(self, url: Url) -> TransferError | None:
         try:
@@ -174,18 +175,26 @@ class HttpTransport(Transport):
         return entries[0][1].kind if entries else "other"
 
     async def confirm(self, session: UploadSession) -> Stat | None:
-        url = session.target
-        with await self._ask("HEAD", url, {}, digests=True) as response:
-            if response.status in (404, 410):
-                message = "the server accepted the file, but does not have it"
-                raise TransferError(Kind.CORRUPT, message, passing=True, code=response.status)
-            if response.status in (*range(400, 429), 501):  # a signed URL or a token may allow only the PUT
+        url, headers = session.target, _asking(session.features, digests=True) | {"Cache-Control": "no-cache"}
+        response = await self.command("HEAD", url, headers)
+        if response.status == 404 or (
+            response.ok and response.content_length not in (None, session.stat.size)
+        ):
+            if comes_from_a_cache(response):
                 return None
-            self.require(response, 200, 204)
-            if response.content_length is not None:
-                return describe(response)[0] if response.status == 200 else None
+            if (
+                not url.query
+            ):  # a cache may neither say so nor heed Cache-Control, but it has never seen this URL
+                fresh = await self.command("HEAD", Url(url.origin, url.path, os.urandom(6).hex()), headers)
+                response = fresh if fresh.status == 200 else response
+        self.require(response, 200, 204)
+        if response.status == 204 or may_be_a_page(response):
+            return None
+        if response.content_length is not None:
+            stat = describe(response)[0]
+            return stat._replace(digests=()) if stat.digests and comes_from_a_cache(response) else stat
         with contextlib.suppress(TransferError):  # Apache's HEAD gives no length for an empty file
-            return await self.stat(url)
+            return await self.stat(url, session.features)
         return None
 
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
@@ -227,8 +236,20 @@ class HttpTransport(Transport):
             raise status_error(response, self.client.proxy)
 
 
+def _asking(features: Features, digests: bool) -> dict[str, str]:
+    headers = _NO_CODING if Feature.EXTRAS in features else {}
+    return headers | WANT_DIGESTS if digests and Feature.DIGESTS in features else headers
+
+
+def _offers_ranges(response: Response, features: Features) -> bool:
+    offered = response.content_length is not None and response.headers.get("Accept-Ranges") == "bytes"
+    return offered and Feature.RANGES in features
+
+
 def _describe(url: Url, response: Response) -> tuple[Stat, int, int | None]:
     stat, start, length = describe(response)
+    if url.query:
+        stat = stat._replace(expires_in=seconds_left(url.query, http_date(response.headers.get("Date"))))
     return stat._replace(source=redirect_target(url, response)) if response.redirects else stat, start, length
 
 

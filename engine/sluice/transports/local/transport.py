@@ -3,24 +3,26 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 from collections.abc import Callable
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import local_errors
+from sluice.features import ALL, Features
 from sluice.metadata import Stat, has_changed, local_stat
 from sluice.network.connector import Connector
 from sluice.schemes import MIB
 from sluice.storage import libc
+from sluice.storage.lacking import flush, unless_unsupported
 from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
-from sluice.storage.pieces import Writer, changed
+from sluice.storage.pieces import Reader, Writer, changed
 from sluice.tasks import in_thread
-from sluice.transports.contract import Listing, Transport, UploadSession, file_in_the_way, past_limit
+from sluice.transports.contract import Listing, Receipt, Transport, UploadSession, file_in_the_way, past_limit
 from sluice.urls import Url
 
 _WORTH_A_THREAD = 256 * 1024
 _CHUNK_BYTES = 16 * MIB
-_NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class LocalTransport(Transport):
@@ -28,13 +30,13 @@ class LocalTransport(Transport):
         super().__init__(connector)
         connector.established()
 
-    async def stat(self, url: Url, digests: bool = True) -> Stat:
+    async def stat(self, url: Url, features: Features = ALL) -> Stat:
         return local_stat(self._call(os.stat, url.file_path))
 
     async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
         return await in_thread(self._call, self._list, url.file_path)
 
-    async def get(self, writer: Writer, url: Url, ranged: bool) -> None:
+    async def get(self, writer: Writer, url: Url, features: Features) -> None:
         path = url.file_path
         source = self._call(lambda path: os.open(path, os.O_RDONLY | os.O_NONBLOCK), path)
         try:
@@ -52,6 +54,25 @@ class LocalTransport(Transport):
                 raise changed()
         finally:
             os.close(source)
+
+    async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
+        """For a source that is growing. Any other is copied by `get`."""
+        path = session.target.file_path
+        with local_errors(path), open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            while size := min(reader.unread, self.connector.quantum):
+                await self.connector.pace(size)
+                await in_thread(file.write, reader.read(size))
+                reader.position = reader.reserved
+            file.flush()
+            with self.connector.held_up():
+                await in_thread(flush, file.fileno())
+            set_attributes(file.fileno(), session.stat)
+            return Receipt(stored=local_stat(os.fstat(file.fileno())), confirmed=True)
+
+    async def try_writing(self, url: Url) -> None:
+        with local_errors(url.parent.file_path):
+            os.close(os.open(url.file_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            os.unlink(url.file_path)
 
     async def commit(self, session: UploadSession) -> None:
         self._call(lambda path: os.rename(session.target.file_path, path), session.url.file_path)
@@ -94,18 +115,19 @@ class LocalTransport(Transport):
 
 def copy_into(source: int, writer: Writer, size: int) -> None:
     with writer.on_disk:
-        try:
-            copied = libc.copy_file_range(source, writer.fd, size, writer.position)
-        except OSError as error:
-            if error.errno not in _NO_RANGE_COPY:
-                raise
-            copied = _splice(source, writer.fd, writer.position, size)
+        copied = None
+        for copy in (libc.copy_file_range, _splice):
+            with unless_unsupported(errno.EXDEV):
+                copied = copy(source, writer.fd, size, writer.position)
+                break
+        if copied is None:
+            copied = os.pwrite(writer.fd, os.pread(source, min(size, MIB), writer.position), writer.position)
     if not copied:
         raise changed()
     writer.advance(copied)
 
 
-def _splice(source: int, destination: int, start: int, size: int) -> int:
+def _splice(source: int, destination: int, size: int, start: int) -> int:
     """Between file systems, where copy_file_range refuses."""
     outlet, inlet = os.pipe()
     try:

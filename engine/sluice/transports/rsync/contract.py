@@ -39,6 +39,7 @@ class Run(NamedTuple):
     basis: Url | None = None  # a remote directory whose files a push may copy from
     skips_equal: bool = False  # a file that the basis has already is not made in `remote`
     flush: bool = False  # the remote rsync is to flush each file, which it can from 3.2.4
+    slow: bool = False  # an earlier run met silence, so the server gets longer to flush
     delay: bool = False  # the remote rsync is to rename all of its files at its end
     size: int = 0  # bytes that either end may sum, copy or flush in silence
     watched: Sequence[tuple[str, Stat]] = ()  # local files that must stay as they are

@@ -1,7 +1,6 @@
 """Reads what rsync prints: listings, the files that it handled, and its complaints."""
 
 import calendar
-import errno
 import functools
 import os
 import re
@@ -23,13 +22,16 @@ _KINDS: dict[bytes, FileKind] = {b"-": "file", b"d": "directory", b"l": "link"}
 _ARROW = b" -> "
 _INTERRUPTED = (20, 30)  # by a signal, or by a timeout of the far side's own
 _OWN_WORDS = re.compile("rsync|has vanished|is your shell clean")
+# An errno up to 34 means the same on every Unix. Past that, only the words do, and they may be translated:
+# 122 is Linux's EDQUOT, which no BSD uses, but its ELOOP, 40, is their EMSGSIZE.
+_LINK_IN_THE_WAY = re.compile(r"(\((18|20)\)|(?<!too long) \(40\)|symbolic links \(\d+\))$")
 _CAUSES = (
     (Kind.BUSY, "Another instance of rrsync", "; its admin can allow several at once with -no-lock"),
-    (Kind.NO_SPACE, rf"\(({errno.ENOSPC}|{errno.EDQUOT}|{errno.EFBIG})\)$", "; free some space"),
-    (Kind.FORBIDDEN, rf"\(({errno.EACCES}|{errno.EPERM}|{errno.EROFS})\)$", "; check the owner and mode"),
+    (Kind.NO_SPACE, r"(\((27|28|122)\)|[Qq]uota exceeded \(\d+\))$", "; free some space"),
+    (Kind.FORBIDDEN, r"\((1|13|30)\)$", "; check the owner and mode"),
     (Kind.FORBIDDEN, r"error: .*(not allowed|unsafe arg|do not use \.\.)", "; the key is restricted"),
     (Kind.UNSUPPORTED, "unknown option|invalid rsync-command|has been disabled|not found$", ""),
-    (Kind.NOT_FOUND, rf"\({errno.ENOENT}\)$|No such file or directory|has vanished", "; check the path"),
+    (Kind.NOT_FOUND, r"\(2\)$|No such file or directory|has vanished", "; check the path"),
     (Kind.TRANSFER, "is your shell clean", "; a login script that prints text can cause this"),
     (Kind.TRANSFER, "^rsync: ", ""),
     (Kind.TRANSFER, r"\S", ""),
@@ -76,6 +78,11 @@ def failure(stderr: bytes, status: int, push: bool) -> TransferError:
             words = re.sub(r"^rsync: (\[\w+\] )?", "", line)[:300]
             return TransferError(kind, f"rsync reports: {words}{advice}", passing=passing, code=status)
     return TransferError(Kind.TRANSFER, f"rsync ended with status {status}", passing=status < 0, code=status)
+
+
+def may_be_a_link(error: TransferError) -> bool:
+    """Recent versions of rsync follow any link in the path of a run's directory, but only some below it."""
+    return bool(_LINK_IN_THE_WAY.search(error.message))
 
 
 def _unescaped(name: bytes) -> bytes:

@@ -17,7 +17,7 @@ from sluice.transports.rsync.output import failure
 from sluice.transports.rsync.process import Process, started
 from sluice.transports.rsync.relay import Relay
 from sluice.transports.sftp import wire
-from sluice.transports.sftp.files import stored
+from sluice.transports.sftp.files import flushed
 from sluice.transports.sftp.session import remote_path, status_of
 from sluice.transports.sftp.transport import SftpTransport
 from sluice.transports.sftp.wire import Fields, string, uint32
@@ -25,7 +25,7 @@ from sluice.urls import Url
 
 _NO_SUCH_COMMAND = 127
 _OPEN_AT_ONCE = 128
-_FOR_READING = uint32(1) + uint32(0)
+_FOR_READING = uint32(wire.FOR_READING) + wire.NO_ATTRIBUTES
 _LOOK_BYTES = 100  # what one question and its answer add to the traffic
 _LOOKS_A_STEP = 40
 
@@ -79,11 +79,9 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             flushes = []
             for opening in [sftp.send(wire.OPEN, string(path) + _FOR_READING) for path in paths]:
                 handle = string(sftp.expect(await opening, wire.HANDLE).string())
-                flushes.append(sftp.extended(b"fsync@openssh.com", handle))
-                sftp.send(wire.CLOSE, handle)
-            for flushed in flushes:
-                if flushed and status_of(await flushed) != wire.NOT_OFFERED:
-                    stored(sftp, await flushed)
+                flushes.append((sftp.extended(b"fsync@openssh.com", handle), sftp.send(wire.CLOSE, handle)))
+            for fsync, close in flushes:
+                await flushed(sftp, self.connector, fsync, close)
 
     async def empty_stage(self, stage: Url, moves: Sequence[tuple[str, str]], names: Sequence[str]) -> None:
         sftp = await self.session()
@@ -107,6 +105,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         async with started(tools, run) as process:
             ssh = await self.connection.get()
             self.connector.allow_for(2 * run.size)
+            self.connector.flushes += run.slow
             remote_status, stderr = await self._converse(process, meter, tools, run)
             status = await process.wait()
             if not (status or remote_status):

@@ -9,8 +9,9 @@ from sluice.network.connector import Connector
 from sluice.schemes import MIB
 from sluice.storage.pieces import Reader, Writer, changed
 from sluice.transports.sftp import wire
-from sluice.transports.sftp.session import Pending, Session, status_of
+from sluice.transports.sftp.session import Pending, Session, path_of, status_of
 from sluice.transports.sftp.wire import Reply
+from sluice.urls import Url
 
 _Read = tuple[int, float, Pending]  # its size, and when it was sent
 
@@ -75,7 +76,10 @@ class Reads:
 
     def _write(self, reply: Reply, asked: int) -> int:
         if status_of(reply) == wire.EOF:
-            raise changed()
+            if self._writer.expected and self._writer.expected.size is not None:
+                raise changed()
+            self._writer.end = self._writer.position
+            return 0
         if reply.kind != wire.DATA:
             raise self._session.error(reply)
         size = sum(map(len, reply.chunks))
@@ -118,6 +122,26 @@ class Writes:
         size, pending = self._flight.popleft()
         stored(self._session, await pending)
         self._reader.position += size
+
+
+async def open_file(session: Session, url: Url, flags: int, attributes: bytes = wire.NO_ATTRIBUTES) -> bytes:
+    pending = session.send(wire.OPEN, path_of(url) + wire.uint32(flags) + attributes)
+    return await session.handle_from(pending)
+
+
+async def flushed(session: Session, connector: Connector, fsync: Pending | None, close: Pending) -> None:
+    """Either may be where a server writes a file out. A refused fsync, unlike a failed one, loses nothing."""
+    connector.flushes += 1
+    try:
+        if fsync and status_of(await fsync) not in (
+            wire.NOT_OFFERED,
+            wire.PERMISSION_DENIED,
+            wire.BAD_MESSAGE,
+        ):
+            stored(session, await fsync)
+        stored(session, await close)
+    finally:
+        connector.flushes -= 1
 
 
 def stored(session: Session, reply: Reply) -> None:

@@ -5,7 +5,8 @@ import os
 
 import asyncssh
 
-from sluice.errors import Kind, TransferError
+from sluice.errors import Kind, NoSession, TransferError
+from sluice.metadata import Stat
 from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection, lost
 from sluice.tasks import shielded
@@ -34,9 +35,13 @@ def remote_path(url: Url) -> bytes:
     return path
 
 
+def path_of(url: Url) -> bytes:
+    return string(remote_path(url))
+
+
 def no_sftp() -> TransferError:
     message = "the server offers no SFTP with this key; if the key is restricted to rsync, use rsyncssh://"
-    return TransferError(Kind.UNSUPPORTED, message)
+    return NoSession(Kind.UNSUPPORTED, message)
 
 
 class Session:
@@ -48,6 +53,7 @@ class Session:
         self.send = channel.send
         self.extensions: set[bytes] = set()
         self.read_size = 0
+        self.takes_link_first: bool | None = None  # the order of SYMLINK's two paths, once it is known
         self._ssh = ssh
         self._greeting = channel.greet()
         self._limits: Pending | None = None
@@ -87,6 +93,12 @@ class Session:
         # Asking for too much only gives a short read, so reads need not wait to learn the limits.
         self.read_size = _OPENSSH_BLOCK if self._limits else _SAFE_BLOCK
 
+    @property
+    def is_openssh(self) -> bool:
+        """Its ways are known, so they need no tries. sshd could also be running another SFTP server."""
+        greeting = self._ssh.get_extra_info("server_version") or ""
+        return "OpenSSH" in greeting and b"fstatvfs@openssh.com" in self.extensions
+
     def extended(self, name: bytes, body: bytes = b"") -> Pending | None:
         """None if the server does not offer it."""
         return self.send(wire.EXTENDED, string(name) + body) if name in self.extensions else None
@@ -103,6 +115,19 @@ class Session:
             return Fields(reply.body)
         raise self.error(reply)
 
+    async def handle_from(self, opening: Pending) -> bytes:
+        """If the caller is cancelled, it is closed all the same: a server may allow only a few."""
+        try:
+            await self.greeted()
+            await opening
+        except asyncio.CancelledError:
+            self.wire.close_unused(opening)
+            raise
+        return string(self.expect(opening.result(), wire.HANDLE).string())
+
+    def attributes(self, reply: Reply) -> Stat:
+        return self.expect(reply, wire.ATTRS).attributes()
+
     def error(self, reply: Reply) -> TransferError:
         if reply.kind != wire.STATUS:
             failure = self.wire.failure or wire.malformed()
@@ -113,7 +138,7 @@ class Session:
             return TransferError(*_STATUSES[code], code=code)
         words = fields.string().decode(errors="replace")[:200] if fields else ""
         # OpenSSH says "Bad message" for a name that is too long, and "Failure" for most else.
-        passing = code != 5
+        passing = code != wire.BAD_MESSAGE
         return TransferError(
             Kind.TRANSFER, f"the server reports: {words or code}", passing=passing, code=code
         )

@@ -21,9 +21,11 @@ INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT, SETSTAT, FSETSTAT, OPENDI
 REMOVE, MKDIR, RMDIR, REALPATH, STAT, RENAME, READLINK, SYMLINK = range(13, 21)
 STATUS, HANDLE, DATA, NAME, ATTRS = range(101, 106)
 EXTENDED, EXTENDED_REPLY = 200, 201
-OK, EOF, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE = range(5)
+OK, EOF, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE, BAD_MESSAGE = range(6)
 NOT_OFFERED = 8
 DISK_FULL, OVER_QUOTA = 14, 15  # of later versions, but some servers send them all the same
+FOR_READING, FOR_WRITING = 1, 2
+NO_ATTRIBUTES = bytes(4)
 HAS_SIZE, HAS_OWNER, HAS_MODE, HAS_TIMES, HAS_EXTENSIONS = 1, 2, 4, 8, 0x80000000
 
 _HEADER = struct.Struct(">IBI")  # length, type and request number
@@ -39,6 +41,10 @@ def uint32(value: int) -> bytes:
 
 def string(value: bytes) -> bytes:
     return len(value).to_bytes(4) + value
+
+
+def mode_attribute(mode: int) -> bytes:
+    return uint32(HAS_MODE) + uint32(mode)
 
 
 def malformed() -> TransferError:
@@ -203,6 +209,12 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         waiter = self._waiting.pop(number)
         if not waiter.done():
             waiter.set_result(reply)
+        elif reply.kind == HANDLE:  # its caller was cancelled
+            self.send(CLOSE, reply.body)
+
+    def close_unused(self, opening: asyncio.Future[Reply]) -> None:
+        if not (opening.cancel() or opening.cancelled()) and opening.result().kind == HANDLE:
+            self.send(CLOSE, opening.result().body)
 
     def eof_received(self) -> bool:
         self._fail(lost())

@@ -1,0 +1,24 @@
+"""What Sluice asks of a server beyond the requests of curl_plugin or `sftp`. Some server refuses each."""
+
+import enum
+
+
+class Feature(enum.StrEnum):
+    """The values are words for a note."""
+
+    RANGES = "ranges"
+    DIGESTS = "requests for digests"
+    EXTRAS = "extra headers and requests"
+    PARTS = "uploads in pieces"
+    TEMPORARY_NAMES = "temporary names"
+    CONFIRMATION = "a look at the stored file"
+    CONCURRENCY = "many requests at once"
+
+
+type Features = frozenset[Feature]
+
+ALL: Features = frozenset(Feature)
+
+
+def all_but(*features: Feature) -> Features:
+    return ALL.difference(features)

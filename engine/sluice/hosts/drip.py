@@ -1,0 +1,39 @@
+"""Notices a batch that moves just enough to be no stall, and would never end."""
+
+from sluice.errors import Kind
+from sluice.hosts.backoff import GaveUp
+
+_PERIODS = 3
+_LEAST_BYTES = (
+    60  # for each stream and period. By default that is a byte a second, where curl_plugin gives up.
+)
+
+
+class DripWatch:
+    """A period is one stall timeout. Silence is for the workers to judge, and a limit of ours is no drip."""
+
+    def __init__(self, period: float) -> None:
+        self._period = period
+        self._periods = self._dripped = 0
+        self._start_period(0, 0)
+
+    def _start_period(self, moved: int, files: int) -> None:
+        self._moved, self._files = moved, files
+        self._seconds = self._busy_seconds = self._stream_seconds = 0.0
+
+    def observe(self, elapsed: float, streams: int, moved: int, files: int) -> GaveUp | None:
+        """`streams` are those that wait for the network alone. `moved` and `files` are running totals."""
+        self._seconds += elapsed
+        self._busy_seconds += elapsed if streams else 0.0
+        self._stream_seconds += elapsed * streams
+        if self._seconds < self._period:
+            return None
+        gain, least = moved - self._moved, _LEAST_BYTES * self._stream_seconds / self._seconds
+        drips = 0 < gain < least and files == self._files and self._busy_seconds > self._seconds / 2
+        self._periods, self._dripped = (self._periods + 1, self._dripped + gain) if drips else (0, 0)
+        self._start_period(moved, files)
+        if self._periods < _PERIODS:
+            return None
+        seconds = self._periods * self._period
+        message = f"the transfer is too slow: only {self._dripped:,} bytes moved in {seconds:.0f} s"
+        return GaveUp(Kind.STALLED, message, passing=True)

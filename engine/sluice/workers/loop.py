@@ -1,0 +1,55 @@
+"""The event loop of Sluice's own processes. It goes on where a limit on processes forbids more threads."""
+
+import asyncio
+import functools
+import socket
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import uvloop
+
+
+class _Loop(uvloop.Loop):
+    def __init__(self) -> None:
+        super().__init__()
+        self._threads = ThreadPoolExecutor()
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        return self._aside((executor or self._threads).submit, functools.partial(func, *args))
+
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        """libuv's own ends the process if it cannot start its four threads."""
+        look_up = functools.partial(socket.getaddrinfo, host, port, **options)
+        if host.replace(".", "").isdigit() or ":" in host:
+            return look_up()
+        # A look-up that hangs must not keep the process from ending.
+        return await self._aside(lambda work: threading.Thread(target=work, daemon=True).start(), look_up)
+
+    def _aside(
+        self, start: Callable[[Callable[[], None]], object], call: Callable[[], Any]
+    ) -> asyncio.Future[Any]:
+        """In a thread, or else here. A pool keeps work that it has refused, so only one taker runs it."""
+        outcome, untaken = Future[Any](), threading.Lock()
+
+        def work() -> None:
+            if untaken.acquire(blocking=False) and outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(call())
+                except BaseException as error:
+                    outcome.set_exception(error)
+
+        try:
+            start(work)
+        except RuntimeError:
+            work()
+        return asyncio.wrap_future(outcome, loop=self)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+        super().close()
+
+
+def run[T](work: Coroutine[Any, Any, T]) -> T:
+    return asyncio.run(work, loop_factory=_Loop)
