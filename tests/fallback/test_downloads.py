@@ -13,7 +13,7 @@ import pytest
 from sluice import Download, Kind
 from tests.faults.harness import PIECE, SIZE, carry_out, download, first, holds, rewrite
 from tests.support import http_quirks, lies
-from tests.support.files import MIB
+from tests.support.files import MIB, write_aged
 from tests.support.http_quirks import READ_REFUSALS, SLOPPY_HEADERS, STATUSES, VALIDATORS, together
 from tests.support.outcomes import failure, succeeded
 from tests.support.scripted_http import Reply
@@ -283,3 +283,15 @@ async def test_through_a_proxy_a_cut_download_goes_on_where_it_was(http, here, m
     monkeypatch.setenv("http_proxy", f"127.0.0.1:{http.port}")
     (result,) = await fetch_all(http, place, here, place.write_tree({"f": SIZE}))
     assert result.moved == SIZE and not http.exchanges[0].span
+
+
+@pytest.mark.parametrize("scheme", ["http", "dav"])
+async def test_squid_must_check_a_copy_whose_lifetime_it_has_guessed(nginx, here, start, monkeypatch, scheme):
+    place = nginx.place(scheme)
+    monkeypatch.setenv("http_proxy", start(Squid).url)
+    for age in (3e7, 2e7):
+        files = {"f": write_aged(place.path / "f", os.urandom(SIZE), age)}
+        for _ in range(3):
+            await fetch_all(nginx, place, here, files)
+    monkeypatch.delenv("http_proxy")
+    assert sum(access.sent for access in nginx.requests(place) if access.method == "GET") < 2 * SIZE + 100

@@ -38,6 +38,10 @@ class DavTransport(HttpTransport):
                 raise
             return False
 
+    def is_fresh(self, cached: Response) -> bool:
+        """A proxy that passes on a MOVE does not drop its copy of the file that is replaced."""
+        return False
+
     async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
         asked, entries, hides_dot_files = await propfind(self.client, self.connector, url.child(""), "1")
         if not entries:

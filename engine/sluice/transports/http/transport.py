@@ -108,8 +108,16 @@ class HttpTransport(Transport):
     async def is_directory(self, url: Url, response: Response, listed: bool, features: Features) -> bool:
         return False
 
+    def is_fresh(self, cached: Response) -> bool:
+        """By the server's own word. Otherwise the proxy has only guessed that the file has not changed."""
+        return "max-age" in cached.headers.get("Cache-Control", "") or "Expires" in cached.headers
+
     async def _read(self, url: Url, span: str | None, headers: dict[str, str]) -> Response:
         response = await self.client.send("GET", url, headers | {"Range": span} if span else headers)
+        if headers and self.client.proxy and comes_from_a_cache(response) and not self.is_fresh(response):
+            response.release()  # the proxy now asks the server whether its copy holds, which costs no body
+            headers = headers | {"Cache-Control": "max-age=0"}
+            response = await self.client.send("GET", url, headers | {"Range": span} if span else headers)
         if response.status == 416 and span:
             response.release()
             if not span.startswith("bytes=0-"):
