@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from sluice.batch.coordinator import Coordinator
@@ -62,10 +63,10 @@ class Mover:
             message = f"{rival} and {source} would both become {destination}; rename one"
             raise TransferError(Kind.INVALID, message)
 
-    async def move(self, file: File) -> Stat:
+    def move(self, file: File) -> Awaitable[Stat]:
         """If the source turns out to be a directory, nothing is moved, and the file is not done."""
         self.claim(file.transfer, file.source, file.destination)
-        return await self.send(file, file.transfer.stages)
+        return self.send(file, file.transfer.stages)
 
     async def move_listed(self, file: File) -> None:
         """For a source that is known to be a file."""

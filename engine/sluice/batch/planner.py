@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Awaitable
+from stat import S_ISDIR
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
@@ -49,7 +50,8 @@ class Planner:
         stat = None
         if source.origin is LOCAL:
             with local_errors(source.file_path):
-                stat = local_stat(os.stat(source.file_path))
+                status = os.stat(source.file_path)
+            stat = local_stat(status) if S_ISDIR(status.st_mode) else None
         elif destination.path.endswith("/") or os.path.isdir(destination.file_path):
             if not source.origin.traits.lists_directories:
                 message = f"{destination.file_path} is a directory, and only dav:// and davs:// can list one"

@@ -21,15 +21,16 @@ class Uncommitted(NamedTuple):
         """If an answer is lost, the next try finds nothing to commit. `mark` then shows that it worked."""
 
         def once() -> Awaitable[None]:
-            return operation.without_retries().call(Transport.commit, self.session)
+            return operation.call_once(Transport.commit, self.session)
 
         is_large = (self.session.stat.size or 0) > operation.host.first_piece
         try:
-            with must_exist():
-                await (retry_until_refused(operation, once, patient=is_large) if retries else once())
+            await (retry_until_refused(operation, once, patient=is_large) if retries else once())
         except TransferError as error:
-            if not (error.kind is Kind.CHANGED and self.mark and are_alike(await look(operation), self.mark)):
+            if error.kind is not Kind.NOT_FOUND:
                 raise
+            if not (self.mark and are_alike(await look(operation), self.mark)):
+                raise _vanished() from None
         if self.journal:
             with contextlib.suppress(OSError):
                 os.unlink(self.journal)
@@ -55,6 +56,8 @@ def must_exist() -> Iterator[None]:
     except TransferError as error:
         if error.kind is not Kind.NOT_FOUND:
             raise
-        raise TransferError(
-            Kind.CHANGED, "our temporary file vanished from the server", passing=True
-        ) from None
+        raise _vanished() from None
+
+
+def _vanished() -> TransferError:
+    return TransferError(Kind.CHANGED, "our temporary file vanished from the server", passing=True)

@@ -119,6 +119,13 @@ class FileDownload:
         self._spans = spans = Spans(UNBOUNDED)
         self._pieces = pieces = Pieces(self._sources, spans, self._writer, self._get)
         pieces.joinable = self._unproven = False
+        try:
+            return await self._fill(start)
+        finally:
+            del self._pieces  # it refers back to us, and only the collector would free the two
+
+    async def _fill(self, start: HeadStart | None) -> Verified:
+        spans, pieces = self._spans, self._pieces
         if start or self.destination.partial.inherited:
             stat = await self._go_on_from(start or await self._resume())
         else:

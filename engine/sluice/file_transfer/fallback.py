@@ -71,7 +71,13 @@ class Fallback:
                     raise
                 await self.recover(error, began)
 
-    async def attempt[T](self, work: Callable[[], Awaitable[T]]) -> T:
+    def attempt[T](self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        if self.features == self._wanted <= self._support.proven:  # as for most files: nothing to learn
+            self._operation.use(self._others | self.features, on_trial=False)
+            return work()
+        return self._attempt_and_learn(work)
+
+    async def _attempt_and_learn[T](self, work: Callable[[], Awaitable[T]]) -> T:
         operation, host = self._operation, self._operation.host
         if Feature.CONCURRENCY in self._wanted and Feature.CONCURRENCY not in self.features:
             async with host.solo_lock:
@@ -80,8 +86,7 @@ class Fallback:
             self._start_from_the_top()
         operation.use(self._others | self.features, on_trial=self.features != self._best)
         answer = await work()
-        if self.features != self._wanted or not self.features <= self._support.proven:
-            self._learn()
+        self._learn()
         return answer
 
     async def _attempt_alone[T](self, work: Callable[[], Awaitable[T]]) -> T:
@@ -179,12 +184,10 @@ class Fallback:
 
     def _is_suspicious(self, error: TransferError) -> bool:
         """Once early, and once at the last attempt."""
-        host, failures = self._operation.host, self._failures
+        host = self._operation.host
         attempts = host.settings.retry.attempts
-        if (
-            not self._support.proven
-        ):  # with a long queue, the host is given up before one file has failed often
-            failures = max(failures, host.failures_in_a_row + 1)
+        # With a long queue, the host is given up before any one file has failed often.
+        failures = max(self._failures, host.failures_in_a_row + 1)
         is_due = not self._was_suspicious and failures >= enough_failures(error, attempts)
         self._was_suspicious |= is_due
         return is_due or self._failures == attempts
@@ -231,4 +234,4 @@ async def call_alone_if_refused[**P, T](
     """For a call that is plain already, but for its company."""
     operation = asked.branch()
     fallback = Fallback(operation, (ALL, _ALONE), operation.host.read_features & _PLAIN)
-    return await fallback.run(lambda: operation.without_retries().call(method, *args, **_))
+    return await fallback.run(lambda: operation.call_once(method, *args, **_))

@@ -36,13 +36,17 @@ class Leftovers:
         self._new: set[Url] = set()
         self._listings: list[asyncio.Task[None]] = []
         self._found: dict[Url, _Found] = {}
-        self._sent: defaultdict[Url, set[str]] = defaultdict(set)  # the keys of the names sent to a directory
+        self._sent: defaultdict[Url, set[str]] = defaultdict(set)  # the names sent to a directory
+        self._keys: dict[Url, set[str]] = {}
         self._unaborted: list[tuple[Operation, UploadSession]] = []
         self._ours: set[str] = set()
         self._bytes_sent = dict[Url, int]()
 
     def is_new(self, directory: Url) -> None:
         self._new.add(directory)
+
+    def knows_as_new(self, directory: Url) -> bool:
+        return directory in self._new
 
     def supersede(self, operation: Operation, directory: Url, name: str, size: int) -> None:
         """`name` is being sent, so what earlier uploads of it left in `directory` can go.
@@ -56,7 +60,7 @@ class Leftovers:
                 self._listings.append(
                     asyncio.create_task(self._look(operation, directory, total > SMALL_FILE))
                 )
-            self._sent[directory].add(name_key(name))
+            self._sent[directory].add(name)
 
     def temporary_for(self, operation: Operation, directory: Url, name: str, size: int) -> Url:
         self.supersede(operation, directory, name, size)
@@ -97,8 +101,13 @@ class Leftovers:
         if not parts or url.name in self._ours:
             return False
         return _idle_seconds(stat) > _ABANDONED_SECONDS or bool(
-            parts[2] and parts[1] in self._sent[url.parent]
+            parts[2] and parts[1] in self._keys_sent_to(url.parent)
         )
+
+    def _keys_sent_to(self, directory: Url) -> set[str]:
+        if directory not in self._keys:
+            self._keys[directory] = {*map(name_key, self._sent[directory])}
+        return self._keys[directory]
 
     async def close(self) -> None:
         for task in self._listings:

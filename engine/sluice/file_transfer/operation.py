@@ -111,6 +111,9 @@ class Operation:
                     raise
                 await self.recover(error, lease.began)
 
+    async def call_once[**P, T](self, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
+        return await self.attempt(await self.host.streams.brief(), method, *args, **_)
+
     async def retry[T](self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat `work` until it works or has failed for good."""
         while True:

@@ -18,7 +18,7 @@ async def retry_until_refused[T](
     `patient`: a refusal costs much, so it takes all attempts. After those, work that `is_needless` counts as
     refused by a server that answers nothing else either.
     """
-    operation, attempts, failures = asked.branch(), asked.host.settings.retry.attempts, 0
+    operation, attempts, failures = asked, asked.host.settings.retry.attempts, 0
     while True:
         began = operation.host.clock()
         try:
@@ -26,6 +26,7 @@ async def retry_until_refused[T](
         except TransferError as error:
             if isinstance(error, GaveUp) or needs_restart(error) or (is_understood(error) and not patient):
                 raise
+            operation = asked.branch() if operation is asked else operation  # with attempts of its own
             if error.passing and not (isinstance(error, HostFault) or is_understood(error)):
                 failures += 1
                 is_due = failures >= (attempts if patient else enough_failures(error, attempts))
@@ -42,7 +43,7 @@ class Refused(TransferError):
 
 async def _answers(operation: Operation) -> bool:
     try:
-        await operation.without_retries().call(Transport.stat, operation.url, frozenset())
+        await operation.call_once(Transport.stat, operation.url, frozenset())
     except TransferError as error:
         is_a_status = operation.host.traits.ssh and error.kind is Kind.TRANSFER  # SFTP has none for an outage
         return (is_a_status or not error.passing) and not isinstance(error, HostFault)

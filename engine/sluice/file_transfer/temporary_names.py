@@ -13,7 +13,7 @@ from sluice.hosts.host import Host, HostFault
 from sluice.metadata import Stat
 from sluice.storage.partial import unique_name
 from sluice.storage.pieces import Nothing
-from sluice.tasks import with_grace
+from sluice.tasks import to_the_end, with_grace
 from sluice.transports.contract import Transport, UploadSession
 from sluice.urls import Url
 
@@ -24,8 +24,8 @@ _BARE = all_but(Feature.EXTRAS)
 class _Asked:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
-        self.is_sure = False
-        self.times = 0
+        self.is_new = True
+        self.seems_able = self.is_sure = False
         self.refusal: Refused | None = None
 
 
@@ -40,33 +40,41 @@ class TemporaryNames:
     async def check(self, operation: Operation, directory: Url, is_large: bool) -> None:
         """Raises the server's refusal. The operation's URL is the file's, or its tree's."""
         asked, support = self._asked[operation.host], operation.host.support
-        if asked.is_sure:
-            return
-        revision, once = support.revision, operation.without_retries()
-        async with asked.lock:
-            if revision != support.revision and Feature.TEMPORARY_NAMES not in support.allowed:
-                raise _refusal()
-            if asked.refusal:
-                raise asked.refusal.reworded(asked.refusal.message)
-            try:
+        revision, made = support.revision, list[UploadSession]()
+        try:
+            async with asked.lock:
+                if revision != support.revision and Feature.TEMPORARY_NAMES not in support.allowed:
+                    raise _refusal()
+                if asked.refusal:
+                    raise asked.refusal.reworded(asked.refusal.message)
                 if not asked.is_sure:
+                    ask = functools.partial(self._ask, operation.without_retries(), directory, is_large, made)
                     # A broken ssh connection is never a refusal, and the plain way would empty the old file.
-                    ask = functools.partial(self._ask, once, asked, directory, is_large)
                     await retry_until_refused(operation, ask, is_needless=not operation.host.traits.ssh)
-            except Refused as refusal:  # asking again would take long, or leave more that cannot be removed
-                asked.refusal = refusal
-                raise
+        except Refused as refusal:  # asking again would take long, or leave more that cannot be removed
+            asked.refusal = refusal
+            raise
+        finally:
+            if made:
+                await to_the_end(self._remove(operation.without_retries(), made))
 
-    async def _ask(self, once: Operation, asked: _Asked, directory: Url, is_large: bool) -> None:
-        asked.times += 1
+    async def _ask(self, once: Operation, directory: Url, is_large: bool, made: list[UploadSession]) -> None:
+        asked = self._asked[once.host]
+        is_first, asked.is_new = asked.is_new, False
         nothing, nowhere = (directory.child(unique_name(once.url.name)) for _ in range(2))
-        if (answer := await once.call(Transport.can_rename, nothing, nowhere)) is False:
-            raise _refusal()
-        if answer or Feature.TEMPORARY_NAMES in once.host.support.proven:
-            asked.is_sure = True
-        elif is_large or asked.times > 1:
-            replacing = is_large and await _may_be_there(once)
-            await with_grace(self._rehearse(once, nothing, nowhere, replacing), CLEAN_UP_SECONDS)
+        if not asked.seems_able:
+            if (answer := await once.call(Transport.can_rename, nothing, nowhere)) is False:
+                raise _refusal()
+            asked.seems_able, asked.is_sure = True, bool(answer)
+        asked.is_sure |= Feature.TEMPORARY_NAMES in once.host.support.proven
+        if not asked.is_sure and (is_large or not is_first):
+            replacing = is_large and not self.leftovers.knows_as_new(directory) and await _may_be_there(once)
+            made += (
+                UploadSession(it, _EMPTY, self.leftovers.adopt(it), features=_BARE)
+                for it in (nothing, nowhere)
+            )
+            await with_grace(_rehearse(once, made[-2], made[-1], replacing), CLEAN_UP_SECONDS)
+            del made[-2]
             asked.is_sure = True
 
     def is_sure_of(self, host: Host) -> bool:
@@ -80,26 +88,17 @@ class TemporaryNames:
             return error.passing  # each file will find out
         return True
 
-    async def _rehearse(self, operation: Operation, first: Url, second: Url, replacing: bool) -> None:
-        made = {
-            url: UploadSession(url, _EMPTY, self.leftovers.adopt(url), features=_BARE)
-            for url in (first, second)
-        }
-        try:
-            for url in (first, second) if replacing else (first,):
-                lease = await operation.host.streams.brief()
-                await operation.attempt(lease, Transport.put_part, Nothing(), made[url])
-            await _commit(operation, UploadSession(second, _EMPTY, first))
-            del made[first]
-        finally:
-            for session in made.values():
-                if not await briefly(operation.call(Transport.abort, session)):
-                    self.leftovers.abort_later(operation, session)
+    async def _remove(self, once: Operation, made: list[UploadSession]) -> None:
+        for session in made:
+            if not await briefly(once.call(Transport.abort, session)):
+                self.leftovers.abort_later(once, session)
 
 
-async def _commit(operation: Operation, session: UploadSession) -> None:
+async def _rehearse(once: Operation, first: UploadSession, second: UploadSession, replacing: bool) -> None:
+    for session in (first, second) if replacing else (first,):
+        await once.call_once(Transport.put_part, Nothing(), session)
     try:
-        await operation.call(Transport.commit, session)
+        await once.call_once(Transport.commit, first._replace(url=second.url))
     except TransferError as error:
         if error.passing or isinstance(error, HostFault):
             raise

@@ -153,8 +153,11 @@ class FileUpload:
         operation, url = self._operation, session.url
         if not (self._renames and Feature.TEMPORARY_NAMES in session.features):
             return session
-        await self._names.check(operation, url.parent, self._size > operation.host.first_piece)
-        temporary = self._leftovers.temporary_for(operation, url.parent, url.name, self._size)
+        directory = url.parent
+        if not self._names.is_sure_of(operation.host):
+            with operation.host.streams.expecting(self._size):
+                await self._names.check(operation, directory, self._size > operation.host.first_piece)
+        temporary = self._leftovers.temporary_for(operation, directory, url.name, self._size)
         self._open_session = session._replace(temporary=temporary)
         return self._open_session
 
@@ -241,9 +244,8 @@ class FileUpload:
 
     async def _begin(self, session: UploadSession) -> UploadSession:
         """One try, since the next needs a temporary name of its own."""
-        lease = await self._operation.host.streams.brief()
         try:
-            return await self._operation.attempt(lease, Transport.begin, session)
+            return await self._operation.call_once(Transport.begin, session)
         except asyncio.CancelledError:
             self._may_land_late = True
             raise

@@ -5,7 +5,7 @@ import contextlib
 import heapq
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
@@ -100,6 +100,7 @@ class Streams:
         self._peak_calls = 0
         self._shared_at = float("-inf")
         self._is_slow = False
+        self._expected = 0
 
     @property
     def waiting(self) -> bool:
@@ -141,6 +142,16 @@ class Streams:
     async def brief(self) -> Lease:
         """For a call with no payload. It finishes a file or finds more, so it goes ahead of new files."""
         return await self.light(0, urgent=True)
+
+    @contextlib.contextmanager
+    def expecting(self, size: int) -> Iterator[None]:
+        """For a file that will ask for a stream shortly, so that handshakes need not wait until it does."""
+        self.learn_size(size)
+        self._expected += 1
+        try:
+            yield
+        finally:
+            self._expected -= 1
 
     async def bulk(self, order: int, spare: bool = False, warm_only: bool = False) -> Lease:
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
@@ -254,6 +265,8 @@ class Streams:
                 self._grant_light()
             while self._grant_bulk() | self._grant_light():
                 pass
+            while self._expected and self._add_a_stream_for_the_queue():
+                pass
 
     def _grant_bulk(self) -> bool:
         while self._bulk and self._bulk[0].future.done():
@@ -296,7 +309,7 @@ class Streams:
         if not self._shared or len(self._free) >= self._tuner.light:
             return False
         coming = sum(not stream.connected for stream in self._free) * self._capacity
-        is_long = len(self._light) * self._usual_size > coming + _WORTH_A_STREAM
+        is_long = (len(self._light) + self._expected) * self._usual_size > coming + _WORTH_A_STREAM
         if not (is_long or self._is_slow) or not (new := self._open()):
             return False
         self._connect(self._lease(new, 1))

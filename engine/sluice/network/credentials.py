@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from sluice.bounds import MAX_TOKEN_BYTES
@@ -14,8 +14,8 @@ from sluice.network.connector import Route
 _TOKEN = re.compile(r"[!-~]+")
 
 
-def host_matches(host: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(host, pattern.lower()) for pattern in patterns)
+def host_matches(host: str, patterns: Sequence[str]) -> bool:
+    return bool(patterns) and any(fnmatchcase(host, pattern.lower()) for pattern in patterns)
 
 
 def basic(user: str, password: str) -> str:

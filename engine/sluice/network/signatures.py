@@ -5,13 +5,13 @@ import re
 import time
 from urllib.parse import parse_qsl
 
-_EXPIRY = re.compile(r"(?:^|&)(?:x-amz-expires|x-goog-expires|expires|temp_url_expires|se)=", re.IGNORECASE)
-_TIME = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)T(\d\d):?(\d\d):?(\d\d)?Z", re.ASCII)
-_SECONDS = re.compile(r"[0-9]{1,12}")
+_EXPIRY = r"(?i)(?:^|&)(?:x-amz-expires|x-goog-expires|expires|temp_url_expires|se)="
+_TIME = r"(?a)(\d{4})-?(\d\d)-?(\d\d)T(\d\d):?(\d\d):?(\d\d)?Z"
+_SECONDS = r"[0-9]{1,12}"
 
 
 def states_expiry(query: str) -> bool:
-    return bool(_EXPIRY.search(query))
+    return bool(re.search(_EXPIRY, query))
 
 
 def seconds_left(query: str, now: float | None) -> float | None:
@@ -25,15 +25,15 @@ def seconds_left(query: str, now: float | None) -> float | None:
 
 def _expiry(fields: dict[str, str], now: float) -> float | None:
     for store in ("x-amz", "x-goog"):
-        if _SECONDS.fullmatch(lifetime := fields.get(f"{store}-expires", "")):
+        if re.fullmatch(_SECONDS, lifetime := fields.get(f"{store}-expires", "")):
             return (_time(fields.get(f"{store}-date", "")) or now) + int(lifetime)
-    if _SECONDS.fullmatch(end := fields.get("expires") or fields.get("temp_url_expires", "")):
+    if re.fullmatch(_SECONDS, end := fields.get("expires") or fields.get("temp_url_expires", "")):
         return int(end)
     return _time(fields.get("se", ""))  # Azure
 
 
 def _time(text: str) -> float | None:
-    parts = _TIME.fullmatch(text)
+    parts = re.fullmatch(_TIME, text)
     try:
         return calendar.timegm(tuple(map(int, parts.groups("0")))) if parts else None
     except ValueError:

@@ -77,6 +77,7 @@ class Partial:
     def __init__(self, final: str, private: bool) -> None:
         """`private` keeps others out until the source's own mode is known."""
         self.final = final
+        self._published = False
         self._mode = 0o600 if private else 0o666
         with contextlib.suppress(FileNotFoundError):
             self._mode = self._mode_to_keep(self._mode)
@@ -149,10 +150,11 @@ class Partial:
         if not self._has_its_name():
             raise TransferError(Kind.CHANGED, "another writer removed our temporary file", passing=True)
         os.rename(self.file.path, path)
+        self._published = True
 
     def close(self, keep: bool) -> None:
         with contextlib.suppress(OSError):
-            if not keep and self._has_its_name():
+            if not (keep or self._published) and self._has_its_name():
                 os.unlink(self.file.path)
         with contextlib.suppress(OSError):
             os.close(self.fd)

@@ -1,6 +1,7 @@
 """Importing a transport takes longer than a small transfer, so it is late, lean and behind a handshake."""
 
 import contextlib
+import gc
 import importlib
 import os
 import ssl
@@ -25,10 +26,25 @@ async def open_transport(connector: Connector) -> Transport:
 def load_transport(scheme: str, dedicated_process: bool) -> type[Transport]:
     module, name = _place(scheme)
     library = "asyncssh" if SCHEMES[scheme].ssh else "aiohttp"
-    lean = dedicated_process and module not in sys.modules and shortcuts.enabled(library)
-    with _without_what_we_never_use(library) if lean else contextlib.nullcontext():
-        transport: type[Transport] = getattr(importlib.import_module(module), name)
+    if dedicated_process and module not in sys.modules:
+        lean = _without_what_we_never_use(library) if shortcuts.enabled(library) else contextlib.nullcontext()
+        with lean, _without_collections():
+            importlib.import_module(module)
+    transport: type[Transport] = getattr(importlib.import_module(module), name)
     return transport
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """An import makes many objects and no garbage, and one collection of them takes 7 ms."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def _place(scheme: str) -> tuple[str, str]:

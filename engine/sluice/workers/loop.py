@@ -21,7 +21,10 @@ class _Loop(uvloop.Loop):
 
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
         """libuv's own ends the process if it cannot start its four threads."""
-        look_up = functools.partial(socket.getaddrinfo, host, port, **options)
+        # As bytes, a name needs no IDNA codec, which is slow to import.
+        look_up = functools.partial(
+            socket.getaddrinfo, host.encode() if host.isascii() else host, port, **options
+        )
         if host.replace(".", "").isdigit() or ":" in host:
             return look_up()
         # A look-up that hangs must not keep the process from ending.

@@ -1,6 +1,8 @@
 """One stream's requests: credentials, proxies and redirects."""
 
+import functools
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import aiohttp
 from yarl import URL
@@ -13,9 +15,11 @@ from sluice.network.credentials import authorization, host_matches
 from sluice.network.proxies import Proxy, proxy_for
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
-from sluice.transports.http.digest_login import DigestLogin
 from sluice.transports.http.failures import network_error
 from sluice.urls import Origin, Url, escape_illegal
+
+if TYPE_CHECKING:
+    from sluice.transports.http.digest_login import DigestLogin
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"User-Agent": "sluice (HTCondor file transfer)", "Accept": "*/*"}
@@ -26,11 +30,14 @@ _Address = tuple[str, str]  # the scheme and the authority
 
 def wire_url(url: Url) -> URL:
     """`encoded` keeps yarl from rewriting escapes, which would break a signature."""
-    scheme = "https" if url.origin.traits.tls else "http"
-    address = url.origin.address
-    if not address.isascii():
-        address = URL(f"{scheme}://{address}").raw_authority
+    scheme, address = _address_of(url.origin)
     return URL.build(scheme=scheme, authority=address, path=url.path, query_string=url.query, encoded=True)
+
+
+@functools.lru_cache(64)
+def _address_of(origin: Origin) -> _Address:
+    scheme, address = "https" if origin.traits.tls else "http", origin.address
+    return scheme, address if address.isascii() else URL(f"{scheme}://{address}").raw_authority
 
 
 def redirect_target(url: Url, response: Response) -> Url | None:
@@ -81,7 +88,10 @@ class Client:
         cookies: aiohttp.CookieJar | None = None  # they last for one chain of redirects
         for _ in range(MAX_REDIRECTS + 1):
             sent = {**headers, **_cookie_header(cookies, target)} if cookies else headers
-            response = await self._log_in(method, target, sent, body, credentials if trusted else None)
+            request = (
+                self._log_in if trusted and credentials and credentials.startswith("Basic") else self._request
+            )
+            response = await request(method, target, sent, body, credentials if trusted else None)
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 response.redirects, response.lacked_credentials = redirects, bool(credentials and not trusted)
                 return response
@@ -103,11 +113,13 @@ class Client:
         self, method: str, url: URL, headers: Mapping[str, str], body: Body, credentials: str | None
     ) -> Response:
         """A password goes by Basic, until the server asks for Digest."""
-        if credentials and (login := self._digest_logins.get(url.raw_authority)):
+        if login := self._digest_logins.get(url.raw_authority):
             credentials = login.authorization(method, url.raw_path_qs)
         response = await self._request(method, url, headers, body, credentials)
-        if response.status != 401 or not credentials or credentials.startswith("Bearer"):
+        if response.status != 401:
             return response
+        from sluice.transports.http.digest_login import DigestLogin
+
         origin = self._connector.route.origin.referrer or self._connector.route.origin
         challenges = response.headers.getall("WWW-Authenticate", ())
         if not (login := DigestLogin.answering(challenges, origin.user or "", origin.password or "")):

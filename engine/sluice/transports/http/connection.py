@@ -85,7 +85,7 @@ class Response:
     async def discard(self) -> None:
         """Reading a short body to its end is cheaper than a new connection."""
         with self, contextlib.suppress(*NETWORK_ERRORS):
-            if self.content_length and self.content_length <= _SHORT_BODY:
+            if self.content_length and self.content_length <= _SHORT_BODY and self.method != "HEAD":
                 self.text = await self.content.read()
             elif self.status == 400 and self.is_chunked:  # as from S3, whose words tell whether to retry
                 self.text = await self.content.read(_SHORT_BODY)

@@ -12,9 +12,9 @@ _FRAMING = rb"(?i:content-length: [0-9]++|transfer-encoding: chunked)\r\n"
 _TIDY = re.compile(
     rb"HTTP/1\.[01] ([2-5]\d\d) [ -~]*+\r\n%b(?:%b%b)?\r\n" % (_OTHER_FIELDS, _FRAMING, _OTHER_FIELDS)
 )
-_END = re.compile(rb"\n\r?\n")
-_STATUS = re.compile(rb"HTTP/(1\.[01])[ \t]+(\d{3})(?!\d)")
-_CONTROL = re.compile(rb"[\0-\x08\x0a-\x1f\x7f]")
+_END = rb"\n\r?\n"
+_STATUS = rb"HTTP/(1\.[01])[ \t]+(\d{3})(?!\d)"
+_CONTROL = rb"[\0-\x08\x0a-\x1f\x7f]"
 
 
 class Head:
@@ -45,8 +45,8 @@ class Head:
         held, interim = self._held, b""
         searched = max(len(held) - 2, 0)
         held += data if held else data.lstrip(b"\r\n")
-        while (end := _END.search(held, searched)) and (
-            status := _STATUS.match(head := bytes(held[: end.end()]))
+        while (end := re.compile(_END).search(held, searched)) and (
+            status := re.match(_STATUS, head := bytes(held[: end.end()]))
         ):
             rest, searched = bytes(held[end.end() :]), 0
             if status[2] >= b"200":
@@ -73,7 +73,7 @@ def _tidy_fields(head: bytes) -> bytes:
         elif name.lower() == b"transfer-encoding":
             codings += map(bytes.strip, value.lower().split(b","))
         elif colon and re.fullmatch(_NAME, name):
-            fields.append((name, _CONTROL.sub(b" ", value)))
+            fields.append((name, re.sub(_CONTROL, b" ", value)))
     if codings := [coding for coding in dict.fromkeys(codings) if coding not in (b"", b"identity")]:
         fields.append((b"Transfer-Encoding", b", ".join(codings)))
     else:

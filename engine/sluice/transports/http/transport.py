@@ -184,7 +184,8 @@ class HttpTransport(Transport):
 
     async def confirm(self, session: UploadSession) -> Stat | None:
         url, headers = session.target, _asking(session.features, digests=True) | {"Cache-Control": "no-cache"}
-        response = await self.command("HEAD", url, headers)
+        response = await self.client.send("HEAD", url, headers)
+        response.release()
         if response.status == 404 or (
             response.ok and response.content_length not in (None, session.stat.size)
         ):

@@ -3,6 +3,7 @@
 import struct
 import time
 from collections import deque
+from collections.abc import Awaitable
 
 from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connector
@@ -102,7 +103,8 @@ class Writes:
     async def send_all(self) -> None:
         """The last window is left in flight, so that a flush and a close can follow it at once."""
         reader, connector, flight = self._reader, self._connector, self._flight
-        block, limit = await self._session.write_size(), connector.route.settings.ssh.window or _WRITE_WINDOW
+        block = self._session.known_write_size or await self._session.write_size()
+        limit = connector.route.settings.ssh.window or _WRITE_WINDOW
         while reader.unread:
             while flight and (flight[0][1].done() or reader.reserved - reader.position >= limit):
                 await self._confirm()
@@ -124,9 +126,11 @@ class Writes:
         self._reader.position += size
 
 
-async def open_file(session: Session, url: Url, flags: int, attributes: bytes = wire.NO_ATTRIBUTES) -> bytes:
+def open_file(
+    session: Session, url: Url, flags: int, attributes: bytes = wire.NO_ATTRIBUTES
+) -> Awaitable[bytes]:
     pending = session.send(wire.OPEN, path_of(url) + wire.uint32(flags) + attributes)
-    return await session.handle_from(pending)
+    return session.handle_from(pending)
 
 
 async def flushed(session: Session, connector: Connector, fsync: Pending | None, close: Pending) -> None:
@@ -146,7 +150,9 @@ async def flushed(session: Session, connector: Connector, fsync: Pending | None,
 
 def stored(session: Session, reply: Reply) -> None:
     """SFTP version 3 has no code for a full disk: a write, flush or close just fails."""
-    if status_of(reply) in (wire.FAILURE, wire.DISK_FULL, wire.OVER_QUOTA):
+    if (status := status_of(reply)) == wire.OK:
+        return
+    if status in (wire.FAILURE, wire.DISK_FULL, wire.OVER_QUOTA):
         message = "the server could not store the data; its disk or quota is probably full"
         raise TransferError(Kind.NO_SPACE, message, passing=True, code=wire.FAILURE)
-    session.expect(reply, wire.STATUS)
+    raise session.error(reply)

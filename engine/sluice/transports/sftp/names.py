@@ -31,7 +31,9 @@ async def can_rename(sftp: Session, nothing: Url, nowhere: Url) -> bool | None:
 async def rename(sftp: Session, temporary: Url, url: Url) -> None:
     paths = path_of(temporary) + path_of(url)
     replacing = sftp.extended(_POSIX_RENAME, paths)
-    if replacing and status_of(await replacing) in _REFUSED:
+    if replacing and (status := status_of(await replacing)) == wire.OK:
+        return
+    if replacing and status in _REFUSED:
         replacing = None
     reply = await (replacing or sftp.send(wire.RENAME, paths))
     if status_of(reply) not in (wire.OK, wire.NO_SUCH_FILE, None):

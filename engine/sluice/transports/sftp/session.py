@@ -52,7 +52,8 @@ class Session:
         self.window = window
         self.send = channel.send
         self.extensions: set[bytes] = set()
-        self.read_size = 0
+        self.read_size = self.known_write_size = 0
+        self.is_openssh = False  # its ways are known, so they need no tries
         self.takes_link_first: bool | None = None  # the order of SYMLINK's two paths, once it is known
         self._ssh = ssh
         self._greeting = channel.greet()
@@ -89,15 +90,11 @@ class Session:
         while fields:
             self.extensions.add(fields.string())
             fields.string()
+        greeting = self._ssh.get_extra_info("server_version") or ""  # sshd may run another SFTP server
+        self.is_openssh = "OpenSSH" in greeting and b"fstatvfs@openssh.com" in self.extensions
         self._limits = self._limits or self.extended(b"limits@openssh.com")
         # Asking for too much only gives a short read, so reads need not wait to learn the limits.
         self.read_size = _OPENSSH_BLOCK if self._limits else _SAFE_BLOCK
-
-    @property
-    def is_openssh(self) -> bool:
-        """Its ways are known, so they need no tries. sshd could also be running another SFTP server."""
-        greeting = self._ssh.get_extra_info("server_version") or ""
-        return "OpenSSH" in greeting and b"fstatvfs@openssh.com" in self.extensions
 
     def extended(self, name: bytes, body: bytes = b"") -> Pending | None:
         """None if the server does not offer it."""
@@ -105,9 +102,9 @@ class Session:
 
     async def write_size(self) -> int:
         reply = await shielded(self._limits) if self._limits else None
-        if not reply or reply.kind != wire.EXTENDED_REPLY:
-            return _SAFE_BLOCK
-        return min(int.from_bytes(reply.body[16:24]) or _SAFE_BLOCK, _OPENSSH_BLOCK)
+        stated = reply and reply.kind == wire.EXTENDED_REPLY and int.from_bytes(reply.body[16:24])
+        self.known_write_size = min(stated or _SAFE_BLOCK, _OPENSSH_BLOCK)
+        return self.known_write_size
 
     def expect(self, reply: Reply, kind: int) -> Fields:
         """For STATUS, only success will do."""
@@ -118,7 +115,8 @@ class Session:
     async def handle_from(self, opening: Pending) -> bytes:
         """If the caller is cancelled, it is closed all the same: a server may allow only a few."""
         try:
-            await self.greeted()
+            if not self.read_size:
+                await self.greeted()
             await opening
         except asyncio.CancelledError:
             self.wire.close_unused(opening)

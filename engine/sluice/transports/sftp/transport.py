@@ -41,16 +41,19 @@ class SftpTransport(Transport):
         super().__init__(connector)
         self.connection = SshConnection(connector)
         self._opening: asyncio.Task[Session] | None = None
+        self._greeted: Session | None = None
 
     async def session(self) -> Session:
-        sftp = await self._channel()
-        await sftp.greeted()
-        return sftp
+        if not self._greeted:
+            sftp = await self._channel()
+            await sftp.greeted()
+            self._greeted = sftp
+        return self._greeted
 
     async def _channel(self) -> Session:
         if not self._opening:
             self._opening = asyncio.create_task(Session.open(self.connection, self.connector))
-        return await shielded(self._opening)
+        return self._opening.result() if self._opening.done() else await shielded(self._opening)
 
     async def close(self) -> None:
         if self._opening:
@@ -166,14 +169,17 @@ class SftpTransport(Transport):
         finally:
             closed = sftp.send(wire.CLOSE, handle)
         if finish:
-            sftp.send(wire.SETSTAT, path_of(url) + _attributes(local))  # not every server has modes
-            result = sftp.send(wire.STAT, path_of(url))
+            path = path_of(url)
+            sftp.send(wire.SETSTAT, path + _attributes(local))  # not every server has modes
+            result = sftp.send(wire.STAT, path)
         if writes:
             await writes.confirm_all()
         await flushed(sftp, self.connector, flushing, closed)
-        if not finish or status_of(await result) is not None:  # a drop box may not show what it has taken
+        if (
+            not finish or (looked := await result).kind == wire.STATUS
+        ):  # a drop box may not show what it has taken
             return None
-        stat = sftp.attributes(await result)
+        stat = sftp.attributes(looked)
         if stat.size != local.size:  # a server that works in parallel may have looked too early
             stat = sftp.attributes(await sftp.send(wire.STAT, path_of(url)))
         return stat
