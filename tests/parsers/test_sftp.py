@@ -187,7 +187,9 @@ class Scripted(SftpTransport):
             asyncio.get_running_loop().call_soon(channel.data_received, packet(kind, number, body), None)
 
         channel = new_wire(answer)
-        self._session = Session(SimpleNamespace(is_closed=lambda: False), channel, window=None)
+        self._session = Session(
+            SimpleNamespace(get_extra_info=lambda _: "", is_closed=lambda: False), channel, window=None
+        )
 
     async def session(self):
         await self._session.greeted()

@@ -198,7 +198,7 @@ SLOPPY_HEADERS = {
     "control_character": _in_every_head("X-Note: a\x01b"),
     "folded": _in_every_head("X-Long: a\r\n\tb\r\nServer: a\r\nServer: b"),
     "bare_line_feed": _in_every_head("X-One: a\nX-Two: b"),
-    "latin_1": _in_every_head("Content-Disposition: attachment; filename=caf\xe9"),
+    "latin_1": _in_every_head("X-Title: caf\xe9"),
     "many": _in_every_head("\r\n".join(f"X-{number}: a" for number in range(300))),
 }
 digests = _altering(_digest)

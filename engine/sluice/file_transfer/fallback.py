@@ -196,17 +196,13 @@ class Fallback:
         # Without an answer there is no sign that a name was refused, and a cut would tear the old file.
         kept = self.features & {Feature.TEMPORARY_NAMES} if error.kind in _NO_ANSWER else _ALONE
         ladder = [*dict.fromkeys(step & self._top for step in self._steps)]
-        place = next(
-            (index for index, step in enumerate(ladder) if step <= self.features),
-            len(ladder),
-        )
+        place = next((index for index, step in enumerate(ladder) if step <= self.features), len(ladder))
         below = [step for step in dict.fromkeys(it | kept for it in ladder[place:]) if step != self.features]
         is_real = self._support.is_real(error)
         if is_real or error.kind is Kind.AUTHENTICATION:  # too many refused logins may lock an account
             below = [step for step in below if step <= _PLAIN | kept]
-        is_missing = (
-            error.kind is Kind.NOT_FOUND and self._steps is READING
-        )  # not worth a wait for the others
+        # A missing input ends the batch, which is not worth a wait for the other files.
+        is_missing = error.kind is Kind.NOT_FOUND and self._steps is READING
         if is_real or is_missing or not self._overlapped:
             below = [step for step in below if Feature.CONCURRENCY in step or not _PLAIN & self._top]
         return below

@@ -157,6 +157,8 @@ class Host:
         confirmed = isinstance(piece, Writer) or self.traits.acknowledges_writes
         if error.kind not in _NO_SERVICE or (piece and confirmed and piece.position > piece.start):
             self._outage = None
+        elif isinstance(piece, Writer) and piece.start:  # the server may refuse only such ranges
+            return
         elif (
             streams.waiting
             and lease.is_telling
