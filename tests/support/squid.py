@@ -1,23 +1,10 @@
 """A real caching proxy."""
 
-from tests.support.daemon import Daemon, free_port
 from tests.support.needs import need_program
+from tests.support.proxy import Proxy
 
 
-class Squid(Daemon):
-    """`config` lines are added to ours."""
-
-    def __init__(self, directory, config=""):
-        super().__init__(directory)
-        self._config = config
-
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self.port}"
-
-    def choose_ports(self):
-        self.port = free_port()
-
+class Squid(Proxy):
     def is_ready(self):
         return "Accepting HTTP Socket connections" in self.log()
 

@@ -2,27 +2,14 @@
 
 import re
 
-from tests.support.daemon import Daemon, free_port
 from tests.support.needs import need_program
+from tests.support.proxy import Proxy
 
 
-class Tinyproxy(Daemon):
-    """`config` lines are added to ours."""
-
-    def __init__(self, directory, config=""):
-        super().__init__(directory)
-        self._config = config
-
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self.port}"
-
+class Tinyproxy(Proxy):
     def requests(self):
         """The method and target of each request, oldest first."""
         return re.findall(r"Request \(file descriptor \d+\): (\w+) (\S+)", self.log())
-
-    def choose_ports(self):
-        self.port = free_port()
 
     def is_ready(self):
         return "Accepting connections" in self.log()

@@ -25,7 +25,7 @@ WRITING = (
 )
 CONFIRMING = (ALL, all_but(Feature.DIGESTS), _PLAIN)
 
-SUSPICIOUS_FAILURES = 3  # temporary ones in a row, after which the lower steps get a try each
+_SUSPICIOUS_FAILURES = 3  # temporary ones in a row, after which the lower steps get a try each
 _UNDERSTOOD = (Kind.INVALID, Kind.RESOLUTION, Kind.IDENTITY, Kind.NO_SPACE, Kind.INTERRUPTED, Kind.STOPPED)
 _NO_ANSWER = (Kind.CONTACT, Kind.STALLED, Kind.BUSY)
 
@@ -210,7 +210,7 @@ class Fallback:
 
 def enough_failures(error: TransferError, attempts: int) -> int:
     """To suspect a refusal. A server that says it is busy mostly is."""
-    return min(attempts // 2 + 1 if error.kind is Kind.BUSY else SUSPICIOUS_FAILURES, attempts)
+    return min(attempts // 2 + 1 if error.kind is Kind.BUSY else _SUSPICIOUS_FAILURES, attempts)
 
 
 def is_understood(error: TransferError) -> bool:

@@ -11,7 +11,7 @@ from sluice.features import Feature, Features
 from sluice.file_transfer.checkpoints import Checkpoints, may_go_on_later
 from sluice.file_transfer.commit import Uncommitted, are_alike, look, must_exist
 from sluice.file_transfer.confirmation import confirm
-from sluice.file_transfer.fallback import SUSPICIOUS_FAILURES, WRITING, Fallback, stat_of
+from sluice.file_transfer.fallback import WRITING, Fallback, enough_failures, stat_of
 from sluice.file_transfer.local_source import GREW, LocalSource
 from sluice.file_transfer.operation import Operation, briefly
 from sluice.file_transfer.pieces import Pieces
@@ -211,16 +211,15 @@ class FileUpload:
 
     async def _send_in_parts(self, fresh: UploadSession) -> tuple[UploadSession, Stat | None]:
         spans, receipts = Spans(self._size), dict[int, Receipt]()
-        refusals, enough = (
-            itertools.count(1),
-            min(SUSPICIOUS_FAILURES, self._operation.host.settings.retry.attempts),
-        )
+        refusals, attempts = itertools.count(1), self._operation.host.settings.retry.attempts
 
         def ends_the_session(error: TransferError) -> bool:
             """A failure to store may be that of an earlier write, reported late, so then no part can be
             trusted. A few that come before any part has been taken may be a refusal."""
             may_be_refusal = error.kind is Kind.TRANSFER and not (spans.moved or isinstance(error, HostFault))
-            return error.kind is Kind.NO_SPACE or (may_be_refusal and next(refusals) >= enough)
+            return error.kind is Kind.NO_SPACE or (
+                may_be_refusal and next(refusals) >= enough_failures(error, attempts)
+            )
 
         operation = self._operation.branch(final=ends_the_session)
         session = self._open_session = await self._resume(fresh, spans) or await self._begin(fresh)
