@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import gc
 import os
 import signal
 import socket
@@ -87,9 +86,6 @@ def main(arguments: Sequence[str]) -> None:
     """The arguments are the disk's allowance and extent, then the schemes to be ready for."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the coordinator decides when to stop
         signal.signal(number, signal.SIG_IGN)
-    gc.disable()
     for scheme in arguments[2:]:
         load_transport(scheme, dedicated_process=True)
-    gc.freeze()
-    gc.enable()
     loop.run(_serve(Disk(int(arguments[0]), int(arguments[1]))))
