@@ -3,7 +3,7 @@
 import enum
 import errno
 import os
-from typing import Self
+from typing import NamedTuple, Self
 
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
@@ -30,6 +30,18 @@ class Kind(enum.Enum):
     STOPPED = "stopped"  # nothing is known to be wrong with this request, but another one failed
 
 
+class HttpAnswer(NamedTuple):
+    status: int
+    server: str  # the host that answered, with its port if the URL names one
+    cache: str = ""  # the X-Cache header
+    via: str = ""  # the Via header
+
+
+class ProxyFault(NamedTuple):
+    address: str
+    connecting: bool = False  # the proxy itself could not be reached
+
+
 class TransferError(Exception):
     """A failure in words that a user can act on. The text is one line and holds no secret."""
 
@@ -42,6 +54,8 @@ class TransferError(Exception):
         retry_after: float | None = None,
         code: int = 0,
         server: str | None = None,
+        http: HttpAnswer | None = None,
+        proxy: ProxyFault | None = None,
     ) -> None:
         super().__init__(kind, message)
         self.kind = kind
@@ -50,6 +64,8 @@ class TransferError(Exception):
         self.retry_after = retry_after  # seconds, when the server named them
         self.code = code  # the HTTP status, SFTP status, errno or exit status
         self.server = server
+        self.http = http
+        self.proxy = proxy  # if one failed, or may have
 
     def __str__(self) -> str:
         return self.message

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from sluice.errors import HttpAnswer
 from sluice.urls import Url
 
 FileKind = Literal["file", "directory", "link", "other"]
@@ -31,6 +32,7 @@ class Stat(NamedTuple):
     source: Url | None = None  # where the answer came from, if not from the URL that was asked
     tag: str | None = None  # the ETag, which is empty for none; None where the protocol has no such thing
     expires_in: float | None = None  # seconds until the URL's signature admits no new request
+    http: HttpAnswer | None = None  # the answer that told all this
 
     def same_as(self, other: Stat) -> bool:
         if self.size != other.size:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sluice.errors import TransferError
+from sluice.errors import HttpAnswer, TransferError
 
 Bottleneck = Literal["network", "disk", "cpu", "limit"]
 
@@ -83,6 +83,7 @@ class Result:
     verified: tuple[str, ...] = ()  # "size", "version" and digest names that held for every file
     bottleneck: Bottleneck = "network"
     notes: tuple[str, ...] = ()  # what the user should know even though the request succeeded
+    http: HttpAnswer | None = None  # to the first GET, or the PUT, of the last file that arrived
 
     @property
     def ok(self) -> bool:

@@ -1,8 +1,10 @@
 """What the requests of one batch share: settings, hosts, the work queue, the progress and a clock tick."""
 
 import asyncio
+import contextlib
 import resource
 import time
+from collections.abc import AsyncIterator
 from typing import NoReturn
 
 from sluice.batch.work_queue import WorkQueue
@@ -11,6 +13,7 @@ from sluice.events import Listener
 from sluice.file_transfer.progress import ProgressTracker
 from sluice.hosts.pool import HostPool
 from sluice.model import Options
+from sluice.tasks import Tasks, to_the_end
 from sluice.workers.worker import TICK
 
 
@@ -33,3 +36,15 @@ class Coordinator:
             self.progress.tick(now)
             self.hosts.tick(now, now - last, self.progress.seconds_left, self.progress.files_done)
             last = now
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, options: Options) -> AsyncIterator[Coordinator]:
+    """For work that moves no files."""
+    coordinator = Coordinator(settings, options, None)
+    try:
+        async with Tasks() as tasks:
+            tasks.start_helper(coordinator.tick_forever())
+            yield coordinator
+    finally:
+        await to_the_end(coordinator.hosts.close())

@@ -3,7 +3,7 @@
 import os
 from typing import Literal
 
-from sluice.batch.coordinator import Coordinator
+from sluice.batch.coordinator import running
 from sluice.batch.planner import planner_named
 from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError
@@ -12,7 +12,7 @@ from sluice.file_transfer.operation import CLEAN_UP_SECONDS, Operation
 from sluice.hosts.host import HostFault
 from sluice.model import Finding, Options, Probe, Result
 from sluice.storage.partial import unique_name
-from sluice.tasks import Tasks, to_the_end, with_grace
+from sluice.tasks import with_grace
 from sluice.transports.contract import Transport, file_in_the_way
 from sluice.urls import Url, parse_url
 
@@ -72,14 +72,9 @@ async def examine(text: str, settings: Settings, options: Options) -> Finding:
     url = parse_url(text)
     if not url.origin.traits.transport:
         raise TransferError(Kind.INVALID, f"{url.origin.scheme} URLs have no server to ask")
-    coordinator = Coordinator(settings, options, None)
-    try:
-        async with Tasks() as tasks:
-            tasks.start_helper(coordinator.tick_forever())
-            operation = Operation(coordinator.hosts, url, Result(Probe(text)))
-            stat, rsync = await planner_named(url.origin.traits.planner).examine(operation)
-    finally:
-        await to_the_end(coordinator.hosts.close())
+    async with running(settings, options) as coordinator:
+        operation = Operation(coordinator.hosts, url, Result(Probe(text)))
+        stat, rsync = await planner_named(url.origin.traits.planner).examine(operation)
     round_trip = operation.host.tuner.round_trip
     if not stat:
         return Finding(None, None, round_trip, False, (), rsync)

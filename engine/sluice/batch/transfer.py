@@ -113,6 +113,7 @@ class File:
             result.verified = moved.checks
         elif moved.checks != result.verified:
             result.verified = tuple(check for check in result.verified if check in moved.checks)
+        result.http = moved.stat.http or result.http
         result.files += 1
         result.size += size
         self.counter.finish(self.remote, self.path, size)

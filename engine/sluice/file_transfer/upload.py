@@ -191,6 +191,7 @@ class FileUpload:
             if not (self._may_land_late or lease.stream.connected):
                 self._open_session = None
             raise
+        operation.result.http = receipt.http
         if receipt.doubt:
             return await self._read_back(session, receipt.doubt)
         return receipt.stored if receipt.confirmed else await confirm(operation, session, receipt.created)

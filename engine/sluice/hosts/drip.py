@@ -1,5 +1,7 @@
 """Notices a batch that moves just enough to be no stall, and would never end."""
 
+import errno
+
 from sluice.errors import Kind
 from sluice.hosts.backoff import GaveUp
 
@@ -36,4 +38,4 @@ class DripWatch:
             return None
         seconds = self._periods * self._period
         message = f"the transfer is too slow: only {self._dripped:,} bytes moved in {seconds:.0f} s"
-        return GaveUp(Kind.STALLED, message, passing=True)
+        return GaveUp(Kind.STALLED, message, passing=True, code=errno.ETIME)

@@ -5,13 +5,16 @@ import os
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from sluice.errors import Kind, TransferError
+from sluice.errors import Kind, ProxyFault, TransferError
 from sluice.network.credentials import basic
 
 
 class Proxy(NamedTuple):
     url: str  # without the login
     authorization: str | None
+
+    def fault(self, connecting: bool = False) -> ProxyFault:
+        return ProxyFault(self.url.partition("://")[2], connecting)
 
 
 def proxy_for(secure: bool, host: str) -> Proxy | None:

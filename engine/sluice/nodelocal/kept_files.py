@@ -45,6 +45,8 @@ class KeptFiles:
                 with contextlib.suppress(TransferError):
                     uploads.setdefault(parse_url(result.request.url).origin, []).append(result)
         for origin, staged in self._staged.items():
+            for result in uploads[origin]:
+                result.error = result.error and _naming_the_set(result.error, staged, origin)
             cause = next((result.error for result in uploads[origin] if result.error), None)
             lost = f"nothing was kept in {origin!r}"
             if cause:
@@ -78,6 +80,12 @@ class KeptFiles:
         sets = Sets.of_caller(self._node)
         self._used = True
         return sets
+
+
+def _naming_the_set(error: TransferError, staged: Path, origin: Origin) -> TransferError:
+    """The path at which a set is filled means nothing to the user."""
+    message = error.message.replace(repr(file_url(staged)), repr(origin))
+    return error.reworded(message.replace(str(staged), repr(origin)))
 
 
 def _set_name(url: Url) -> str:

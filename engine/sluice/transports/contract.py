@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sluice.errors import Kind, TransferError
+from sluice.errors import HttpAnswer, Kind, TransferError
 from sluice.features import ALL, Features
 from sluice.metadata import Stat
 from sluice.network.connector import Connector
@@ -52,6 +52,7 @@ class Receipt(NamedTuple):
     confirmed: bool = False  # `confirm` has nothing to add to `stored`
     created: bool = False  # the store says outright that it has made the file, whether or not it will show it
     doubt: str | None = None  # the failure to report, unless the server proves to have the bytes
+    http: HttpAnswer | None = None
 
 
 class Transport:

@@ -106,9 +106,6 @@ class DavTransport(HttpTransport):
             target = literal_destination(target) if is_xrootd(self.client.server) else target
         return await self.command("MOVE", source, {"Destination": target, "Overwrite": "FT"[overwrite]})
 
-    async def remove(self, url: Url) -> None:
-        self.require(await self.command("DELETE", url), 200, 202, 204)
-
     async def try_writing(self, url: Url) -> None:
         removal = await self.command("DELETE", url)
         if removal.status in (404, 410):

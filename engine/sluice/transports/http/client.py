@@ -15,7 +15,7 @@ from sluice.network.credentials import authorization, host_matches
 from sluice.network.proxies import Proxy, proxy_for
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
-from sluice.transports.http.failures import network_error
+from sluice.transports.http.failures import answer_of, network_error
 from sluice.urls import Origin, Url, escape_illegal
 
 if TYPE_CHECKING:
@@ -107,7 +107,8 @@ class Client:
             if "Destination" in headers:
                 headers = {**headers, "Destination": _moved_along(headers["Destination"], target, following)}
             target = following
-        raise TransferError(Kind.TRANSFER, f"the server redirects more than {MAX_REDIRECTS} times")
+        message = f"the server redirects more than {MAX_REDIRECTS} times"
+        raise TransferError(Kind.TRANSFER, message, http=answer_of(response))
 
     async def _log_in(
         self, method: str, url: URL, headers: Mapping[str, str], body: Body, credentials: str | None
@@ -182,7 +183,10 @@ class Client:
         try:
             connection = await _connection_class().open(self._connector, url, self.proxy)
         except TransferError as error:
-            raise (error.reworded(f"the proxy {self.proxy.url}: {error}") if self.proxy else error) from None
+            if not self.proxy:
+                raise
+            error.proxy = self.proxy.fault(connecting=True)
+            raise error.reworded(f"the proxy {self.proxy.url}: {error}") from None
         self._connections.append((address, connection))
         return connection
 

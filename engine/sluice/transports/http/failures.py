@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
 
-from sluice.errors import Kind, TransferError
+from sluice.errors import HttpAnswer, Kind, TransferError
 from sluice.network.proxies import Proxy
 from sluice.transports.http.connection import Response
 
@@ -44,10 +44,17 @@ def http_date(text: str | None) -> float | None:
         return None
 
 
+def answer_of(response: Response) -> HttpAnswer:
+    headers = response.headers
+    return HttpAnswer(
+        response.status, response.url.raw_authority, headers.get("X-Cache", ""), headers.get("Via", "")
+    )
+
+
 def status_error(response: Response, proxy: Proxy | None) -> TransferError:
     status = response.status
     if status in (401, 403) and response.lacked_credentials:
-        return _withheld_credentials(response.url.host or "", status)
+        return _withheld_credentials(response)
     other = (Kind.TRANSFER, "the server failed", True)
     if status < 500:
         other = (Kind.TRANSFER, "the server gave an unexpected answer to {method}", False)
@@ -59,15 +66,27 @@ def status_error(response: Response, proxy: Proxy | None) -> TransferError:
     host = response.url.host
     message = f"{cause.format(method=response.method)} (HTTP {status} from {host}{_through(proxy)})"
     wait = _retry_after(response.headers.get("Retry-After", "").strip(), response.headers.get("Date"))
-    return TransferError(kind, message, passing=temporary, retry_after=wait, code=status, server=host)
+    return TransferError(
+        kind,
+        message,
+        passing=temporary,
+        retry_after=wait,
+        code=status,
+        server=host,
+        http=answer_of(response),
+        proxy=proxy.fault()
+        if proxy and response.url.scheme == "http"
+        else None,  # it cannot speak in a tunnel
+    )
 
 
-def _withheld_credentials(host: str, status: int) -> TransferError:
+def _withheld_credentials(response: Response) -> TransferError:
+    host, status = response.url.host, response.status
     message = (
         f"the server redirects to {host}, which wants credentials (HTTP {status}); they follow only to hosts "
         "in auth.trusted_redirects, and never from https to http"
     )
-    return TransferError(_STATUSES[status][0], message, code=status, server=host)
+    return TransferError(_STATUSES[status][0], message, code=status, server=host, http=answer_of(response))
 
 
 def no_sure_end(host: str) -> TransferError:
@@ -90,7 +109,9 @@ def network_error(error: BaseException, host: str, proxy: Proxy | None) -> Trans
         status = error.status
         kind = Kind.AUTHENTICATION if status in (401, 407) else Kind.CONTACT
         message = f"the proxy {proxy.url}: it would not connect to {host} (HTTP {status})"
-        return TransferError(kind, message, passing=status >= 500, code=status, server=host)
+        return TransferError(
+            kind, message, passing=status >= 500, code=status, server=host, proxy=proxy.fault()
+        )
     causes = []
     inner: BaseException | None = error
     while inner and inner not in causes:
@@ -108,9 +129,8 @@ def network_error(error: BaseException, host: str, proxy: Proxy | None) -> Trans
         what = f"broke the connection ({os.strerror(code)})"
     else:
         what = "closed the connection too early"
-    return TransferError(
-        Kind.CONTACT, f"{host} {what}{_through(proxy)}", passing=True, code=code, server=host
-    )
+    message, fault = f"{host} {what}{_through(proxy)}", proxy.fault() if proxy else None
+    return TransferError(Kind.CONTACT, message, passing=True, code=code, server=host, proxy=fault)
 
 
 def _tls_refusal(error: ssl.SSLError, host: str) -> TransferError | None:

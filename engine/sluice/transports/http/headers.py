@@ -12,7 +12,7 @@ from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat, settling_time
 from sluice.storage.checksums import DIGEST_SIZES, EMPTY_SUMS, Digest
 from sluice.transports.http.connection import Response
-from sluice.transports.http.failures import http_date
+from sluice.transports.http.failures import answer_of, http_date
 
 WANT_DIGESTS = {
     "Want-Digest": "crc32c, adler32;q=0.9, sha-256;q=0.5, sha-512;q=0.4, md5;q=0.3",
@@ -46,19 +46,18 @@ def describe(response: Response) -> tuple[Stat, int, int | None]:
         start, last, size = map(int, span.groups())
         partial = partial or last - start + 1 < size
         if size == 0 and not length:
-            return Stat("file", 0), 0, 0
+            return Stat("file", 0, http=answer_of(response)), 0, 0
         if not start <= last < size or length not in (None, last - start + 1):
             raise bad_range("its length does not match its range")
         length = last - start + 1
     version, settles_in = _version(headers, generated=not partial and _is_generated(headers, length))
     digests = _digests(headers, whole=not partial)
     tag = headers.get("ETag", "")
-    coarse = _is_coarse(tag, size or 0)
-    return (
-        Stat("file", size, version, settles_in, ranges=partial, digests=digests, coarse=coarse, tag=tag),
-        start,
-        length,
+    coarse, http = _is_coarse(tag, size or 0), answer_of(response)
+    stat = Stat(
+        "file", size, version, settles_in, ranges=partial, digests=digests, coarse=coarse, tag=tag, http=http
     )
+    return stat, start, length
 
 
 def _is_coarse(tag: str, size: int) -> bool:

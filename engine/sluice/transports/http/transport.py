@@ -20,7 +20,7 @@ from sluice.transports.contract import (
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client, redirect_target
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
-from sluice.transports.http.failures import http_date, network_error, no_sure_end, status_error
+from sluice.transports.http.failures import answer_of, http_date, network_error, no_sure_end, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, comes_from_a_cache, describe
 from sluice.transports.http.pages import (
     may_be_a_login_page,
@@ -147,7 +147,7 @@ class HttpTransport(Transport):
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
         reader.position = reader.end
-        return Receipt(created=response.status in (201, 202))
+        return Receipt(created=response.status in (201, 202), http=answer_of(response))
 
     async def _make_parent(self, url: Url) -> TransferError | None:
         try:
@@ -205,6 +205,12 @@ class HttpTransport(Transport):
         with contextlib.suppress(TransferError):  # Apache's HEAD gives no length for an empty file
             return await self.stat(url, session.features)
         return None
+
+    async def remove(self, url: Url) -> None:
+        self.require(await self.command("DELETE", url), 200, 202, 204)
+
+    async def remove_tree(self, url: Url) -> None:
+        await self.remove(url.child(""))
 
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         """A plain HTTP server may have no directories at all. If it needs one, the PUT will say so."""

@@ -80,6 +80,11 @@ class LocalTransport(Transport):
     async def remove(self, url: Url) -> None:
         self._call(os.unlink, url.file_path)
 
+    async def remove_tree(self, url: Url) -> None:
+        import shutil
+
+        await in_thread(self._call, shutil.rmtree, url.file_path)
+
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         return self._call(lambda path: _make_directory(path, mode), url.file_path)
 
