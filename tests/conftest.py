@@ -11,12 +11,19 @@ from tests.support.account import new_directory, remove_tree
 from tests.support.isolation import isolate
 from tests.support.needs import need_old_rsync, need_program
 from tests.support.nginx import Nginx
-from tests.support.pool import Pool
+from tests.support.pool import SUITES, Pool
+from tests.support.scripted_http import ScriptedHttp
 from tests.support.sshd import Sshd
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
     for item in items:
+        needs_root = item.get_closest_marker("root") or item.get_closest_marker("pool")
+        if needs_root and not item.get_closest_marker("xdist_group"):
+            # For --dist loadgroup: a file's tests on one HTCondor share a worker, and so a pool.
+            version = item.callspec.params.get("htcondor", "") if hasattr(item, "callspec") else ""
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}{version}"))
         if item.get_closest_marker("pool") and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(300))
 
@@ -98,6 +105,12 @@ def sshd(scratch):
 
 
 @pytest.fixture
+def http(workdir):
+    with ScriptedHttp(new_directory(workdir, "http")) as server:
+        yield server
+
+
+@pytest.fixture
 def start_nginx(scratch):
     """Start a server for this test alone, with the keyword arguments of `Nginx`."""
     with contextlib.ExitStack() as stack:
@@ -124,15 +137,21 @@ def sshd_with_old_rsync(start_sshd):
     return start_sshd(path=f"{need_old_rsync().parent}:/usr/bin:/bin")
 
 
-@pytest.fixture(scope="session")
-def pool(scratch):
+@pytest.fixture(scope="session", params=SUITES, ids="htcondor{}".format)
+def htcondor(request):
+    """Its major version. A pool test runs on each, unless it is marked with `only_on`."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def pool(scratch, htcondor):
     """Two execution points, ep1 and ep2, with Sluice installed. A test that stops one starts it again."""
-    with Pool(scratch) as running:
+    with Pool(scratch, htcondor) as running:
         yield running
 
 
 @pytest.fixture
-def start_pool(scratch):
+def start_pool(scratch, htcondor):
     """Start a pool for this test alone, with the keyword arguments of `Pool`."""
     with contextlib.ExitStack() as stack:
-        yield lambda **options: stack.enter_context(Pool(scratch, **options))
+        yield lambda **options: stack.enter_context(Pool(scratch, htcondor, **options))

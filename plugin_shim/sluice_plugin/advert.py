@@ -25,8 +25,20 @@ def advert() -> str:
         'PluginType = "FileTransfer"\n'
         f'PluginVersion = "{__version__}"\n'
         f'SupportedMethods = "{",".join(schemes)}"\n'
+        f"{''.join(map(_proxy_line, schemes))}"
         "ProtocolVersion = 4"
     )
+
+
+def _proxy_line(scheme: str) -> str:
+    """It goes into the machine ad, which anyone may read, so a login is left out."""
+    proxy = os.environ.get(f"{scheme}_proxy", "").strip()
+    if not (proxy and scheme in ("http", "https") and proxy.isprintable()):
+        return ""
+    if "@" in proxy:
+        start = next((it for it in ("http://", "https://") if proxy.lower().startswith(it)), "")
+        proxy = start + proxy.rpartition("@")[2]
+    return "" if '"' in proxy or "\\" in proxy else f'{scheme}_proxy = "{proxy}"\n'
 
 
 def _load_site_files() -> tuple[tuple[str, ...] | None, str | None]:

@@ -2,19 +2,22 @@
 
 import gc
 import itertools
+import os
 import signal
 import sys
 
 import sluice
 from sluice import Kind, TransferError
 from sluice.errors import local_error, unexpected
-from sluice_plugin import nraorsync
 from sluice_plugin.ads.input_file import FileAd, read_file_ads
 from sluice_plugin.ads.output_file import write_ads
 from sluice_plugin.context import STOP_SIGNALS, Context
-from sluice_plugin.downloads import Plan, plan_downloads
+from sluice_plugin.curl import drop_ignored_proxy
+from sluice_plugin.diagnostic import tell_event, tell_plan
+from sluice_plugin.downloads import Plan, finish_downloads, plan_downloads
 from sluice_plugin.earlier_files import kept_intact
 from sluice_plugin.item import Item
+from sluice_plugin.job import Job
 from sluice_plugin.results import Outcome, result_ad
 from sluice_plugin.sandbox import Sandbox
 from sluice_plugin.uploads import plan_uploads
@@ -22,14 +25,19 @@ from sluice_plugin.uploads import plan_uploads
 _NO_FILE = FileAd("", "")
 
 
-def serve(infile: str, outfile: str, *, upload: bool) -> int:
+def serve(infile: str, outfile: str | None, *, upload: bool, diagnostic: bool = False) -> int:
     """Returns the exit status. It is 0 only if all succeeded: HTCondor would run a job without its input."""
     ads = [_NO_FILE]  # even an unreadable input file needs a result
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _interrupt)
         ads = read_file_ads(infile)
-        outcomes = _transfer(ads, Sandbox.of_call(infile, outfile), upload) if ads else []
+        sandbox = Sandbox.of_call([infile, outfile] if outfile else [infile], (ad.path for ad in ads))
+        job = Job.of_call(sandbox)
+        if sandbox.is_staging:
+            outfile = outfile and os.path.abspath(outfile)
+            os.chdir(sandbox.directory)  # settings may name a key that came with the files
+        outcomes = _transfer(ads, sandbox, job, upload, diagnostic) if ads else []
         _ignore_signals()
     except (Exception, KeyboardInterrupt) as fault:
         _ignore_signals()
@@ -38,42 +46,52 @@ def serve(infile: str, outfile: str, *, upload: bool) -> int:
     return _report(outcomes, outfile, upload)
 
 
-def _transfer(ads: list[FileAd], sandbox: Sandbox, upload: bool) -> list[Outcome]:
-    context = Context.load(sandbox)
-    items, superseded, other_inputs = (
-        Plan(plan_uploads(ads, context)) if upload else plan_downloads(ads, context)
-    )
-    requests = [request for item in items for request in item.requests]
+def _transfer(ads: list[FileAd], sandbox: Sandbox, job: Job, upload: bool, diagnostic: bool) -> list[Outcome]:
+    drop_ignored_proxy()
+    context = Context.load(sandbox, job)
+    plan = Plan(plan_uploads(ads, context)) if upload else plan_downloads(ads, context)
+    if diagnostic:
+        tell_plan(plan.items, upload)
+    requests = [request for item in plan.items for request in item.requests]
+    options, listener = context.options(plan.superseded), tell_event if diagnostic else None
     gc.freeze()
-    with kept_intact(other_inputs, context):
+    with kept_intact(plan.other_inputs, context):
         results = iter(
-            sluice.transfer_blocking(requests, context.settings, options=context.options(superseded))
+            sluice.transfer_blocking(requests, context.settings, options=options, on_event=listener)
         )
-    if not upload and nraorsync.output_names(context):
-        nraorsync.mark_inputs_arrived(context)
-    return [Outcome(item, tuple(itertools.islice(results, len(item.requests)))) for item in items]
+    outcomes = [Outcome(item, tuple(itertools.islice(results, len(item.requests)))) for item in plan.items]
+    if not upload and not any(outcome.error for outcome in outcomes):
+        finish_downloads(plan, context)
+    return outcomes
 
 
-def _report(outcomes: list[Outcome], outfile: str, upload: bool) -> int:
+def _report(outcomes: list[Outcome], outfile: str | None, upload: bool) -> int:
     failure = next((outcome for outcome in reversed(outcomes) if outcome.error), None)
     if failure and not failure.is_the_cause:  # a hold reason shows only the last ad that failed
         outcomes = sorted(outcomes, key=lambda outcome: outcome.is_the_cause)
         failure = next(outcome for outcome in reversed(outcomes) if outcome.error)
-    if error := _write(outcomes, outfile, upload):
+    temporary = bool(failure) and all(error.passing for outcome in outcomes for error in outcome.errors)
+    if error := _write(outcomes, outfile, upload, temporary):
         # On a full disk there is still room for one ad.
         failure = failure or Outcome(Item(outcomes[-1].item.ad if outcomes else _NO_FILE, error=error))
-        if error := _write([failure], outfile, upload):
+        if error := _write([failure], outfile, upload, temporary):
             print(f"sluice-plugin: cannot write the results: {error}", file=sys.stderr)
     if failure:
         print(f"sluice-plugin: {failure.error}", file=sys.stderr)
     return 1 if failure else 0
 
 
-def _write(outcomes: list[Outcome], outfile: str, upload: bool) -> TransferError | None:
+def _write(
+    outcomes: list[Outcome], outfile: str | None, upload: bool, temporary: bool
+) -> TransferError | None:
+    ads = (result_ad(outcome, upload, temporary) for outcome in outcomes)
     try:
-        write_ads(outfile, (result_ad(outcome, upload) for outcome in outcomes))
+        if outfile:
+            write_ads(outfile, ads)
+        else:
+            sys.stdout.writelines(ads)
     except OSError as fault:
-        return local_error(fault, outfile)
+        return local_error(fault, outfile or "standard output")
     return None
 
 

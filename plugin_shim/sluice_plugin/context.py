@@ -9,8 +9,18 @@ from functools import cached_property
 from sluice import Options, Settings, load_settings
 from sluice.config import Named
 from sluice.schemes import PLUGIN_SCHEMES
+from sluice_plugin.curl import curl_settings
 from sluice_plugin.job import Job, scheme_of
-from sluice_plugin.sandbox import DOWNLOAD_RECORD, KNOWN_HOSTS, NRAO_KEY, SETTINGS, USUAL_KEYS, Sandbox
+from sluice_plugin.sandbox import (
+    DOWNLOAD_RECORD,
+    KNOWN_HOSTS,
+    NRAO_KEY,
+    SETTINGS,
+    STDERR,
+    STDOUT,
+    USUAL_KEYS,
+    Sandbox,
+)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -22,9 +32,26 @@ class Context:
     settings: Settings
 
     @classmethod
-    def load(cls, sandbox: Sandbox) -> Context:
-        job = Job.from_environment()
-        return cls(job, sandbox, load_settings(*_curl_settings(job), *sandbox.existing(SETTINGS)))
+    def load(cls, sandbox: Sandbox, job: Job, *overrides: Named) -> Context:
+        own: tuple[str | Named, ...] = (*sandbox.existing(SETTINGS), *overrides)
+        settings = load_settings(*own)
+        if curls := curl_settings(job, settings):
+            settings = load_settings(*curls, *own)
+        return cls(job, sandbox, settings)
+
+    @property
+    def resumes(self) -> bool:
+        return self.job.resumes and not self.sandbox.is_staging
+
+    def withholds(self, path: str) -> bool:
+        """Whether this output must stay. The standard streams may go when they are asked for by name."""
+        if path in self.withheld:
+            return self.sandbox.name(path) not in (STDOUT, STDERR)
+        return path.startswith(self._withheld_directories)
+
+    @cached_property
+    def _withheld_directories(self) -> tuple[str, ...]:
+        return tuple(f"{path}/" for path in self.withheld if path.startswith(f"{self.sandbox.directory}/"))
 
     @cached_property
     def withheld(self) -> frozenset[str]:
@@ -54,7 +81,7 @@ class Context:
             known_hosts=self.sandbox.existing(KNOWN_HOSTS),
             key_directory=self.sandbox.directory,
             user_ssh_config=False,
-            download_record=self.sandbox.path(DOWNLOAD_RECORD),
+            download_record=None if self.sandbox.is_staging else self.sandbox.path(DOWNLOAD_RECORD),
             shared_account=self.job.shares_account,
             dedicated_process=True,
             stop_signals=STOP_SIGNALS,
@@ -63,10 +90,3 @@ class Context:
     def serves(self, url: str) -> bool:
         """False for an ordinary file, and for a scheme that is left to another plugin."""
         return scheme_of(url) in (self.settings.plugin.schemes or PLUGIN_SCHEMES)
-
-
-def _curl_settings(job: Job) -> list[Named]:
-    seconds = job.ad.number("LowSpeedTime") or job.machine.number("LowSpeedTime")
-    if not seconds or seconds < 0:
-        return []
-    return [Named("LowSpeedTime", {"retry": {"stall_timeout": f"{seconds} s"}})]

@@ -1,6 +1,8 @@
 """Download ads as requests."""
 
+import contextlib
 import os
+import stat
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,11 +10,14 @@ from sluice import Download, Kind, TransferError
 from sluice.errors import stopped_by
 from sluice_plugin import nodelocal, nraorsync
 from sluice_plugin.ads.input_file import FileAd
+from sluice_plugin.checkpoints.location import Checkpoint
+from sluice_plugin.checkpoints.restore import finish_restore, plan_restore
 from sluice_plugin.context import Context
 from sluice_plugin.earlier_files import earlier_files
 from sluice_plugin.inputs import brings_nothing, dropped_inputs
 from sluice_plugin.item import Item
-from sluice_plugin.job import name_in_sandbox
+from sluice_plugin.job import scheme_of
+from sluice_plugin.pins import Pins
 from sluice_plugin.preflight import check_outputs
 from sluice_plugin.sandbox import KNOWN_HOSTS, SETTINGS
 
@@ -21,66 +26,71 @@ class Plan(NamedTuple):
     items: list[Item]
     superseded: frozenset[str] = frozenset()  # a checkpoint's files, which replace the inputs of their names
     other_inputs: frozenset[str] = frozenset()  # files that a download could replace, and must not
+    checkpoint: Checkpoint | None = None
 
 
 def plan_downloads(ads: list[FileAd], context: Context) -> Plan:
     """After any fault nothing is fetched: a job cannot run on a part of its input."""
-    job = context.job
     ads = [*ads, *dropped_inputs(ads, context)]
-    prefix = job.checkpoint_prefix
-    checkpoint = {ad for ad in ads if prefix and ad.url.startswith(prefix)}
-    earlier = earlier_files([ad for ad in ads if ad not in checkpoint], context)
-    superseded = frozenset(os.path.normpath(ad.path) for ad in checkpoint) | (
-        earlier if job.resumes else set()
-    )
-    checksums = _pinned_checksums(ads, context)
+    checkpoint = Checkpoint.among(ads, context)
+    restored = plan_restore(filter(checkpoint.holds, ads), checkpoint) if checkpoint else []
+    inputs = [ad for ad in ads if not checkpoint.holds(ad)] if checkpoint else ads
+    earlier = earlier_files(inputs, context)
+    superseded = frozenset(os.path.normpath(item.ad.path) for item in restored)
+    superseded |= earlier if context.resumes else set()
+    pins = Pins(ads, context)
+    pins.check_common_files(ads)
     items = []
-    for ad in ads:
+    for ad in inputs:
         try:
-            if ad in checkpoint:
-                items.append(_item(ad, None, context))
-            elif ad.path in superseded:
+            if ad.path in superseded:
                 items.append(Item(ad, notes=("left out: the checkpoint has a file of this name",)))
             else:
-                items.append(
-                    _item(ad, checksums.get(os.path.basename(ad.path)) if checksums else None, context)
-                )
+                items.append(_item(ad, pins, context))
         except TransferError as error:
             return Plan([Item(other, error=error if other is ad else stopped_by(error)) for other in ads])
-    # First in the batch, so that a refused key is known before the inputs have moved.
-    items[0] = replace(items[0], requests=(*check_outputs(context), *items[0].requests))
-    nodelocal.release_sets([ad.url for ad in ads], context)
-    return Plan(items, superseded - context.protected, frozenset(earlier - superseded))
+    for item in restored:
+        _check_name(item.ad, context)
+    items += restored
+    if not context.sandbox.is_staging:
+        # First in the batch, so that a refused key is known before the inputs have moved.
+        items[0] = replace(items[0], requests=(*check_outputs(context), *items[0].requests))
+    nodelocal.release_sets([ad.url for ad in inputs], context)
+    return Plan(items, superseded - context.protected, frozenset(earlier - superseded), checkpoint)
 
 
-def _item(ad: FileAd, checksum: str | None, context: Context) -> Item:
-    if (name := context.sandbox.name(ad.path)) in (SETTINGS, KNOWN_HOSTS):
-        why = f"{name} decides what is trusted, so it cannot come from a URL"
-        raise TransferError(Kind.INVALID, f"{why}; list it as an ordinary file in transfer_input_files")
+def _item(ad: FileAd, pins: Pins, context: Context) -> Item:
+    _check_name(ad, context)
     if brings_nothing(ad.url):
         return Item(ad)
-    url = nodelocal.engine_url(nraorsync.engine_url(ad.url, context), context.job)
+    url, checksum = pins.take_off(ad)
+    url = nodelocal.engine_url(nraorsync.engine_url(url, context), context.job)
     return Item(ad, (Download(url, ad.path, checksum),))
 
 
-def _pinned_checksums(ads: list[FileAd], context: Context) -> dict[str, str]:
-    pins = context.job.file_list("SluiceChecksums")
-    if not pins:
-        return {}
-    # HTCondor may split a job's inputs among several calls.
-    urls = [entry for entry in context.job.file_list("TransferInput") if context.serves(entry)]
-    names = {*map(name_in_sandbox, urls), *(os.path.basename(ad.path) for ad in ads)}
-    checksums: dict[str, str] = {}
-    for pin in pins:
-        name, _, checksum = map(str.strip, pin.rpartition("="))
-        if not name or not checksum:
-            raise _bad_pin(pin, 'should look like "NAME=sha256:HEX", with commas between entries')
-        if name not in names:
-            raise _bad_pin(pin, "names no input that Sluice fetches; use the file's name in the sandbox")
-        if checksums.setdefault(name, checksum) != checksum:
-            raise _bad_pin(pin, f"is the second for {name}; keep one")
-    return checksums
+def _check_name(ad: FileAd, context: Context) -> None:
+    if (name := context.sandbox.name(ad.path)) in (SETTINGS, KNOWN_HOSTS):
+        why = f"{name} decides what is trusted, so it cannot come from a URL"
+        raise TransferError(Kind.INVALID, f"{why}; list it as an ordinary file in transfer_input_files")
 
 
-def _bad_pin(pin: str, why: str) -> TransferError:
-    return TransferError(Kind.INVALID, f"the entry {pin[:200]} of +SluiceChecksums {why}")
+def finish_downloads(plan: Plan, context: Context) -> None:
+    """Once all have arrived."""
+    checkpoint, restored = plan.checkpoint, []
+    for ad in (item.ad for item in plan.items if item.requests):
+        if checkpoint and checkpoint.holds(ad):
+            restored.append(os.path.normpath(ad.path))
+        elif scheme_of(ad.url) == "file":
+            _make_writable(ad.path)
+    if nraorsync.output_names(context) and not context.sandbox.is_staging:
+        nraorsync.mark_inputs_arrived(context)
+    if checkpoint:
+        finish_restore(restored, checkpoint)
+
+
+def _make_writable(path: str) -> None:
+    """As curl_plugin leaves it. Some file systems have no modes."""
+    with contextlib.suppress(OSError):
+        mode = os.lstat(path).st_mode
+        if stat.S_ISREG(mode) and not mode & stat.S_IWUSR:
+            os.chmod(path, stat.S_IMODE(mode) | stat.S_IWUSR)

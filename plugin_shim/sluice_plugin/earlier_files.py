@@ -20,9 +20,9 @@ def earlier_files(ads: list[FileAd], context: Context) -> set[str]:
     wanted = {sandbox.name(ad.path) for ad in ads}
     if wanted.isdisjoint(CONTENTS):
         names &= wanted
-    if names and not job.resumes:
+    if names and not context.resumes:
         urls = {ad.url for ad in ads}
-        others = [entry for entry in job.inputs if entry not in urls]
+        others = [entry for entry in job.all_inputs if entry not in urls]
         brought = {name for entry in others for name in (name_in_sandbox(entry), entry.partition("/")[0])}
         if not any(name_in_sandbox(entry) in CONTENTS for entry in others):
             names &= brought

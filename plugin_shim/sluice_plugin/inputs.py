@@ -22,9 +22,11 @@ def brings_nothing(url: str) -> bool:
 
 def dropped_inputs(ads: list[FileAd], context: Context) -> list[FileAd]:
     """Ads for the URLs that HTCondor left out. Raises TransferError if the job cannot have all its inputs."""
-    entries = context.job.inputs
-    passed = {ad.url for ad in ads}
-    _check_names(entries, context)
+    job, passed = context.job, {ad.url for ad in ads}
+    # Where they cannot be shared, common files come with the job's own.
+    common = [entry for catalog in job.catalogs if not passed.isdisjoint(catalog) for entry in catalog]
+    entries = common if context.sandbox.is_staging else [*job.inputs, *common]
+    _check_names(job.all_inputs, context)
     last = {_ending(entry): entry for entry in entries if scheme_of(entry) or _ending(entry) not in CONTENTS}
     dropped = []
     for url in dict.fromkeys(filter(scheme_of, entries)):

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from sluice import TransferError
 from sluice_plugin.ads.ad_file import AdFile
+from sluice_plugin.sandbox import Sandbox
 
 CONTENTS = ("", ".")  # the names of `dir/` and `dir/.`
+# No file has this name. It stands in FailureFiles, since nothing else tells a plugin how a job ended.
+JOB_FAILED = "/.sluice-job-failed"
 
 
 @dataclass(frozen=True)
@@ -17,18 +20,27 @@ class Job:
     machine: AdFile
 
     @classmethod
-    def from_environment(cls) -> Job:
+    def of_call(cls, sandbox: Sandbox) -> Job:
+        """A call for common files is given no ads, but runs beside those of the first job to need them."""
+
+        def ad(title: str, variable: str, name: str) -> AdFile:
+            nearby = name if sandbox.is_staging and os.path.exists(name) else None
+            return AdFile(title, os.environ.get(variable, nearby))
+
         return cls(
-            AdFile("job ad", os.environ.get("_CONDOR_JOB_AD")),
-            AdFile("machine ad", os.environ.get("_CONDOR_MACHINE_AD")),
+            ad("job ad", "_CONDOR_JOB_AD", ".job.ad"), ad("machine ad", "_CONDOR_MACHINE_AD", ".machine.ad")
         )
 
     @property
+    def name(self) -> str:
+        """As it stands in the URLs of its checkpoints."""
+        return (self.ad.text("GlobalJobId") or "").replace("#", "_")
+
+    @property
     def shares_account(self) -> bool:
-        """Whether the job runs as a slot user or `nobody`, whose files other people's jobs can read."""
-        owner = self.ad.text("Owner")
+        """Whether the job may run as a slot user or `nobody`, whose files other people's jobs can read."""
         try:
-            return owner is not None and pwd.getpwuid(os.geteuid()).pw_name != owner
+            return pwd.getpwuid(os.geteuid()).pw_name != self.ad.text("Owner")
         except KeyError:
             return True
 
@@ -43,11 +55,11 @@ class Job:
     @property
     def input_names(self) -> set[str]:
         """The names that the job's executable and inputs have in the sandbox."""
-        return set(map(name_in_sandbox, [self.ad.text("Cmd") or "", *self.file_list("TransferInput")]))
+        return set(map(name_in_sandbox, [self.ad.text("Cmd") or "", *self.all_inputs]))
 
     @property
     def inputs(self) -> list[str]:
-        """All that HTCondor is to bring, in its order."""
+        """All that HTCondor is to bring for this job alone, in its order."""
         entries = self.file_list("TransferInput")
         for attribute, switch in (("In", "TransferIn"), ("Cmd", "TransferExecutable")):
             if (
@@ -60,18 +72,20 @@ class Job:
         return entries + [url for name in self.ad.names("TransferInputFrom_") for url in self.file_list(name)]
 
     @property
+    def catalogs(self) -> list[list[str]]:
+        """The lists of its common files. Each has a call of its own, and a container image is a list."""
+        return [self.file_list(name) for name in ("CommonInputFiles", *self.ad.names("_x_catalog_"))]
+
+    @property
+    def all_inputs(self) -> list[str]:
+        return [*self.inputs, *(entry for catalog in self.catalogs for entry in catalog)]
+
+    @property
     def resumes(self) -> bool:
         """Whether HTCondor may have brought files that an earlier run saved on the access point."""
         saves_on_eviction = (self.ad.text("WhenToTransferOutput") or "").upper() == "ON_EXIT_OR_EVICT"
         has_run = bool(self.ad.number("NumJobStarts"))
         return self.ad.number("CheckpointNumber") is not None or (saves_on_eviction and has_run)
-
-    @property
-    def checkpoint_prefix(self) -> str | None:
-        """How the URLs of its checkpoints' files start."""
-        destination = self.ad.text("CheckpointDestination")
-        job = (self.ad.text("GlobalJobId") or "").replace("#", "_")
-        return f"{destination}/{job}" if destination else None
 
     @property
     def remaps(self) -> dict[str, str]:

@@ -6,8 +6,10 @@ import sys
 
 USAGE = """\
 usage: sluice-plugin -classad
-       sluice-plugin -infile FILE -outfile FILE [-upload]
+       sluice-plugin -infile FILE [-outfile FILE] [-upload] [-diagnostic]
+       sluice-plugin -from CHECKPOINT_URL -delete NAME -jobad FILE
 HTCondor runs this program. To move files yourself, use `sluice cp`."""
+_WITH_VALUES = ("-infile", "-outfile", "-from", "-delete", "-jobad")
 
 
 def main() -> None:
@@ -37,11 +39,26 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments in (["-h"], ["-help"], ["--help"]):
         print(USAGE)
         return 0
-    pairs = [argument for argument in arguments if argument != "-upload"]
-    files = dict(zip(pairs[::2], pairs[1::2], strict=False))
-    if len(pairs) != 4 or files.keys() != {"-infile", "-outfile"}:
-        print(USAGE, file=sys.stderr)
-        return 1  # HTCondor reserves 2
-    from sluice_plugin.call import serve
+    flags, values = _parse(arguments)
+    if flags <= {"-upload", "-diagnostic"} and values.keys() - {"-outfile"} == {"-infile"}:
+        from sluice_plugin.call import serve
 
-    return serve(files["-infile"], files["-outfile"], upload="-upload" in arguments)
+        upload, diagnostic = "-upload" in flags, "-diagnostic" in flags
+        return serve(values["-infile"], values.get("-outfile"), upload=upload, diagnostic=diagnostic)
+    if flags <= {"-ignore-missing-files"} and values.keys() == {"-from", "-delete", "-jobad"}:
+        from sluice_plugin.checkpoints.cleanup import clean_up
+
+        return clean_up(values["-from"], values["-delete"], values["-jobad"])
+    print(USAGE, file=sys.stderr)
+    return 1  # HTCondor reserves 2
+
+
+def _parse(arguments: list[str]) -> tuple[set[str], dict[str, str]]:
+    """An option that is repeated, or lacks its value, counts as a flag."""
+    flags, values, rest = set(), {}, iter(arguments)
+    for argument in rest:
+        if argument in _WITH_VALUES and argument not in values and (value := next(rest, "")):
+            values[argument] = value
+        else:
+            flags.add(argument)
+    return flags, values

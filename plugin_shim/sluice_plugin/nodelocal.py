@@ -21,8 +21,18 @@ def engine_url(url: str, job: Job) -> str:
     if node and not writer:
         # A scope lasts through rescue DAGs. Without one, only the DAGMan job tells two DAGs apart.
         run = "" if prefix else job.ad.number("DAGManJobId")
-        writer = escape(f"{run} {node} {job.ad.number('ProcId')}").replace("/", "%2F")
+        writer = _as_login(f"{run} {node} {job.ad.number('ProcId')}")
     return f"nodelocal://{f'{writer}@' if writer else ''}{prefix}{url[start.end() :]}"
+
+
+def written_by(url: str, writer: str, job: Job) -> str:
+    """`engine_url`, with another writer than the node."""
+    start = _SET.match(url)
+    return engine_url(f"nodelocal://{_as_login(writer)}@{url[start.end() :]}", job) if start else url
+
+
+def _as_login(writer: str) -> str:
+    return escape(writer).replace("/", "%2F")
 
 
 def is_release(url: str) -> bool:

@@ -8,7 +8,7 @@ from sluice_plugin import nraorsync
 from sluice_plugin.context import Context
 from sluice_plugin.job import scheme_of
 from sluice_plugin.sandbox import STDOUT
-from sluice_plugin.uploads import below
+from sluice_plugin.urls import below
 
 
 def check_outputs(context: Context) -> list[Probe]:
@@ -17,6 +17,8 @@ def check_outputs(context: Context) -> list[Probe]:
     job.ad.flag("SluiceKeepOutputs")  # raises if it is misspelt
     if nraorsync.output_names(context):
         nraorsync.check_submit_file(context)
+    if job.ad.flag("WantFTOnCheckpoint"):
+        _check_checkpoints(context)
     destination = job.ad.text("OutputDestination")
     # HTCondor ignores remaps beside a destination.
     outputs = [(f"{destination}/", _an_output(context))] if destination else _remapped_urls(context)
@@ -33,6 +35,17 @@ def check_outputs(context: Context) -> list[Probe]:
             if url.origin.traits.temporary_names:  # plain HTTP could not take a trial back
                 probes.setdefault(url.parent, Probe(text, write=True))
     return list(probes.values())
+
+
+def _check_checkpoints(context: Context) -> None:
+    ad = context.job.ad
+    destination = ad.text("OutputDestination") or ""
+    if context.serves(destination) and not ad.text("CheckpointDestination"):
+        why = "HTCondor would send this job's checkpoints to its output_destination, and never restore them"
+        raise TransferError(Kind.INVALID, f"{why}; add checkpoint_destination = URL to the submit file")
+    if nraorsync.output_names(context) and not ad.text("TransferCheckpoint"):
+        why = "HTCondor does not know of nrao_output_files, so this job's checkpoints would lack its work"
+        raise TransferError(Kind.INVALID, f"{why}; list the files to save in transfer_checkpoint_files")
 
 
 def _an_output(context: Context) -> str:

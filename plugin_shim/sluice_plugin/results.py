@@ -1,31 +1,19 @@
 """Result ads. HTCondor's history drops an attribute that is unknown or of the wrong type."""
 
-import math
+import functools
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sluice import Kind, Probe, Result, TransferError
+from sluice.errors import HttpAnswer
 from sluice.urls import redact, without_fragment
-from sluice_plugin import __version__
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.ads.output_file import quote
+from sluice_plugin.failures import failure_attributes
 from sluice_plugin.item import Item
 from sluice_plugin.job import scheme_of
-
-# ErrorType and FailureType, as HTCondor's manual defines them.
-_ERROR_TYPES = {
-    Kind.INVALID: ("Parameter", None),
-    Kind.RESOLUTION: ("Resolution", "Definitive"),
-    Kind.CONTACT: ("Contact", None),
-    Kind.IDENTITY: ("Authorization", "Authentication"),
-    Kind.AUTHENTICATION: ("Authorization", "Authentication"),
-    Kind.FORBIDDEN: ("Authorization", "Authorization"),
-    Kind.NOT_FOUND: ("Specification", None),
-    Kind.UNSUPPORTED: ("Specification", None),
-    Kind.NO_SPACE: ("Transfer", "NoSpace"),
-    Kind.STALLED: ("Transfer", "TimedOut"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +25,10 @@ class Outcome:
     def error(self) -> TransferError | None:
         errors = [_explained(it, it.error, self.item.error) for it in self.results if it.error]
         return min(errors, key=lambda error: error.kind is Kind.STOPPED, default=self.item.error)
+
+    @property
+    def errors(self) -> list[TransferError]:
+        return [error for error in (self.item.error, *(it.error for it in self.results)) if error]
 
     @property
     def is_the_cause(self) -> bool:
@@ -51,13 +43,15 @@ def _explained(result: Result, error: TransferError, planned: TransferError | No
     return error.reworded(f"{planned}. However, {error}") if planned else error
 
 
-def result_ad(outcome: Outcome, upload: bool) -> str:
+def result_ad(outcome: Outcome, upload: bool, temporary: bool = False) -> str:
+    """`temporary` says that no failure of the whole call is permanent."""
     ad, error = outcome.item.ad, outcome.error
     total = outcome.results[0] if len(outcome.results) == 1 else _sum(outcome.results)
     started = total.started or time.time()
     seconds = max(total.ended - started, 0.0)
     notes = "; ".join((*outcome.item.notes, *total.notes))
-    url, path = _shown(ad, upload)
+    url, path = shown(ad, upload)
+    address = _address(url)
     return (
         f"[ TransferUrl = {quote(url)}; TransferFileName = {quote(path)};"
         f" TransferSuccess = {'false' if error else 'true'}; TransferProtocol = {quote(scheme_of(ad.url))};"
@@ -69,12 +63,41 @@ def result_ad(outcome: Outcome, upload: bool) -> str:
         f" BytesPerSecond = {int(total.moved / seconds) if seconds else 0}; Streams = {total.streams};"
         f" Interfaces = {quote(','.join(total.interfaces))}; Retries = {total.retries};"
         f" CacheHits = {total.cache_hits}; BytesSaved = {total.bytes_saved};"
-        f' Verified = "{",".join(total.verified)}"; Bottleneck = "{total.bottleneck}"'
-        f"{'; Notes = ' + quote(notes) if notes else ''} ]{_failure(error) if error else ''} ]\n"
+        f' Verified = "{",".join(total.verified)}"; Bottleneck = "{total.bottleneck}";'
+        f" TransferTries = {total.retries + 1}{_host_names(address)}"
+        f"{_answer(error.http if error else total.http)}"
+        f"{'; Notes = ' + quote(notes) if notes else ''} ]"
+        f"{failure_attributes(error, address, temporary and outcome.is_the_cause) if error else ''} ]\n"
     )
 
 
-def _shown(ad: FileAd, upload: bool) -> tuple[str, str]:
+def _address(shown_url: str) -> str:
+    """The host, and the port if there is one."""
+    return shown_url.partition("://")[2].partition("/")[0]
+
+
+@functools.lru_cache(64)
+def _host_names(address: str) -> str:
+    remote = f"; TransferHostName = {quote(address)}" if address else ""
+    return f"{remote}; TransferLocalMachineName = {quote(os.uname().nodename)}"
+
+
+@functools.lru_cache(64)
+def _answer(http: HttpAnswer | None) -> str:
+    """In curl_plugin's terms, in which a whole file is a 200 and a cache goes by one word of each header."""
+    if not http:
+        return ""
+    verdict, via = http.cache.replace(",", " ").split()[:1], http.via.replace(",", " ").split()[1:2]
+    return "".join(
+        (
+            f"; TransferHTTPStatusCode = {200 if http.status == 206 else http.status}",
+            *(f"; HttpCacheHitOrMiss = {quote(word[:200])}" for word in verdict),
+            *(f"; HttpCacheHost = {quote(word[:200])}" for word in via),
+        )
+    )
+
+
+def shown(ad: FileAd, upload: bool) -> tuple[str, str]:
     """The URL and the path, less their secrets. A `?`, `#` or `@` in an output's own name hides none."""
     if not any(mark in ad.url for mark in "?#@"):
         return ad.url, ad.path
@@ -107,26 +130,6 @@ def _sum(results: Sequence[Result]) -> Result:
             check for check in largest.verified if all(check in r.verified for r in transfers if r.size)
         ),
         bottleneck=largest.bottleneck,
+        http=largest.http,
         notes=tuple(dict.fromkeys(note for result in results for note in result.notes)),
     )
-
-
-def _failure(error: TransferError) -> str:
-    error_type, failure_type = _ERROR_TYPES.get(error.kind, ("Transfer", None))
-    server = quote(error.server or "localhost")
-    attributes = [f'ErrorType = "{error_type}"']
-    if error_type == "Parameter":
-        attributes += [f'PluginVersion = "{__version__}"', "PluginLaunched = true"]
-    elif error_type == "Resolution":
-        attributes.append(f"FailedName = {server}")
-        failure_type = "PreContact" if error.passing else failure_type
-    else:
-        attributes.append(f"FailedServer = {server}")
-    if error_type == "Authorization":
-        attributes.append(f"ShouldRefresh = {'true' if error.code == 401 else 'false'}")
-    if failure_type:
-        attributes.append(f'FailureType = "{failure_type}"')
-    retryable = math.ceil(error.retry_after or 0) if error.passing else -1
-    message = quote(error.message)
-    attributes += [f"ErrorCode = {error.code}", f"ErrorString = {message}", f"Retryable = {retryable}"]
-    return f"; TransferError = {message}; TransferErrorData = {{ [ {'; '.join(attributes)} ] }}"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 SETTINGS = "sluice.toml"
@@ -32,14 +33,19 @@ _NAMED_BY_VARIABLES = ("_CONDOR_JOB_AD", "_CONDOR_MACHINE_AD", "_CONDOR_CREDS", 
 @dataclass(frozen=True)
 class Sandbox:
     directory: str
-    call_files: tuple[str, str]  # the -infile and the -outfile
+    call_files: tuple[str, ...] = ()  # the -infile and the -outfile
+    is_staging: bool = False  # it is not a job's: HTCondor gathers common files here, for several jobs
 
     @classmethod
-    def of_call(cls, infile: str, outfile: str) -> Sandbox:
-        """The working directory, spelled as in the ads even if a symbolic link leads to it."""
-        infile, outfile = os.path.abspath(infile), os.path.abspath(outfile)
-        spelled = os.path.dirname(infile)
-        return cls(spelled if os.path.samefile(spelled, ".") else os.getcwd(), (infile, outfile))
+    def of_call(cls, call_files: list[str], paths: Iterable[str]) -> Sandbox:
+        """The directory is spelled as in the ads, even if a symbolic link leads to it."""
+        files = tuple(map(os.path.abspath, call_files))
+        spelled = os.path.dirname(files[0])
+        if os.path.samefile(spelled, "."):
+            return cls(spelled, files)
+        if "_CONDOR_JOB_AD" not in os.environ and all(path.startswith(f"{spelled}/") for path in paths):
+            return cls(spelled, files, is_staging=True)
+        return cls(os.getcwd(), files)
 
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.directory, name))

@@ -1,41 +1,61 @@
 """Upload ads as requests."""
 
 import os
+from dataclasses import replace
 
 from sluice import TransferError, Upload
-from sluice.schemes import SCHEMES
-from sluice.urls import escape
 from sluice_plugin import nodelocal, nraorsync
 from sluice_plugin.ads.input_file import FileAd
+from sluice_plugin.checkpoints.location import Checkpoint
+from sluice_plugin.checkpoints.save import plan_save
 from sluice_plugin.context import Context
+from sluice_plugin.directories import unnamed_directories
 from sluice_plugin.item import Item
-from sluice_plugin.job import scheme_of
-from sluice_plugin.sandbox import STDERR, STDOUT
+from sluice_plugin.job import JOB_FAILED
+from sluice_plugin.urls import below, is_http
 
 
 def plan_uploads(ads: list[FileAd], context: Context) -> list[Item]:
     """A fault fails only its own ad: the sandbox is about to go, so every other output gets its chance."""
-    planner = _Planner(ads, context)
-    return nraorsync.add_outputs([planner.item(ad) for ad in ads], context)
+    if checkpoint := Checkpoint.holding(ads[0].url, context):
+        return plan_save(ads, checkpoint)
+    directories = unnamed_directories(ads, context)
+    planner = _Planner([*ads, *directories], context)
+    items = nraorsync.add_outputs([planner.item(ad) for ad in ads], context)
+    # They go in the first ad, since each result becomes a file in HTCondor's counts.
+    for_directories = [planner.added_directory(ad) for ad in directories]
+    added = [request for item in for_directories for request in item.requests]
+    error = next((item.error for item in (items[0], *for_directories) if item.error), None)
+    return [replace(items[0], requests=(*added, *items[0].requests), error=error), *items[1:]]
 
 
 class _Planner:
     def __init__(self, ads: list[FileAd], context: Context) -> None:
         self._context = context
+        self._job_failed = any(ad.path.endswith(JOB_FAILED) for ad in ads)
         self._keep = context.job.keeps_outputs
-        self._withheld = context.withheld - {context.sandbox.path(STDOUT), context.sandbox.path(STDERR)}
         self._typed = set(context.job.remaps.values())
         self._parents = {ad.path.rpartition("/")[0] for ad in ads}
         self._directories = {ad.path: ad for ad in ads if ad.path in self._parents}
 
     def item(self, ad: FileAd) -> Item:
-        if os.path.normpath(ad.path) in self._withheld:
+        if self._job_failed and not os.path.exists(ad.path):  # a hold would hide its exit status
+            return Item(ad, notes=("left out: the job failed before it made this file",))
+        return self._item(ad, whole_tree=ad.path not in self._parents and os.path.isdir(ad.path))
+
+    def added_directory(self, ad: FileAd) -> Item:
+        """HTTP has no modes, so there only a directory that no file makes is worth a request."""
+        if is_http(ad.url) and ad.path in self._parents:
+            return Item(ad)
+        return self._item(ad, whole_tree=os.path.islink(ad.path))
+
+    def _item(self, ad: FileAd, whole_tree: bool) -> Item:
+        if self._context.withholds(os.path.normpath(ad.path)):
             return Item(ad, notes=("left out: keys and HTCondor's own files never go up",))
         try:
             url = nodelocal.engine_url(self._url(ad), self._context.job)
         except TransferError as error:
             return Item(ad, error=error)
-        whole_tree = ad.path not in self._parents and os.path.isdir(ad.path)
         return Item(ad, (Upload(ad.path, url, whole_tree, self._keep, self._tree_of(ad.path)),))
 
     def _tree_of(self, path: str) -> str | None:
@@ -60,12 +80,3 @@ class _Planner:
         if remapped and ad.url == f"{remapped.url}/{name}":
             return below(self._url(remapped), name)
         return ad.url
-
-
-def below(directory: str, name: str) -> str:
-    """After a query or fragment, the name would be no part of the path: outputs would replace each other."""
-    scheme = SCHEMES.get(scheme_of(directory))
-    if not (scheme and scheme.has_query):
-        return f"{directory}/{escape(name)}"
-    path, mark, query = directory.partition("#")[0].partition("?")
-    return f"{path.rstrip('/') if mark else path}/{escape(name)}{mark}{query}"

@@ -2,12 +2,12 @@ import contextlib
 
 import pytest
 
-from tests.faults.conftest import far, here, http, sftp, short_backoff
+from tests.faults.conftest import far, here, sftp, short_backoff
 from tests.plugin.conftest import disk, starter
 from tests.support.account import new_directory
 from tests.support.sshd import QuirkySshd
 
-__all__ = ["disk", "far", "here", "http", "sftp", "short_backoff", "starter"]
+__all__ = ["disk", "far", "here", "sftp", "short_backoff", "starter"]
 
 
 @pytest.fixture

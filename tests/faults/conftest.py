@@ -8,19 +8,12 @@ from tests.faults.harness import Far, shorten_backoff
 from tests.support.account import new_directory
 from tests.support.place import Place
 from tests.support.relay import Relay
-from tests.support.scripted_http import ScriptedHttp
 from tests.support.scripted_sftp import ScriptedSftp
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
     shorten_backoff(monkeypatch)
-
-
-@pytest.fixture
-def http(workdir):
-    with ScriptedHttp(new_directory(workdir, "http")) as server:
-        yield server
 
 
 @pytest.fixture

@@ -101,7 +101,16 @@ sluice_plugin.advert.advert(); print(*set(sys.modules) - before)"""
 
 
 @pytest.mark.parametrize(
-    "arguments", ["", "-infile a", "-infile a -infile b", "-infile a -outfile b -x", "url file"]
+    "arguments",
+    [
+        "",
+        "-outfile a",
+        "-infile",
+        "-from a -delete b",
+        "-infile a -infile b",
+        "-infile a -outfile b -x",
+        "url file",
+    ],
 )
 def test_other_arguments_get_the_usage(arguments):
     done = subprocess.run([PLUGIN, *arguments.split()], capture_output=True, text=True)

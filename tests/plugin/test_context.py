@@ -4,6 +4,7 @@ import pytest
 
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
+from sluice_plugin.job import Job
 from sluice_plugin.sandbox import Sandbox
 from sluice_plugin.uploads import plan_uploads
 from tests.support.plugin import CAPTURES
@@ -15,7 +16,8 @@ def context_with(tmp_path, monkeypatch):
         (tmp_path / "job").write_text((CAPTURES / "nrao-download.job.ad").read_text() + lines)
         monkeypatch.setenv("_CONDOR_JOB_AD", str(tmp_path / "job"))
         monkeypatch.setenv("_CONDOR_MACHINE_AD", str(CAPTURES / "machine.ad"))
-        return Context.load(Sandbox(str(tmp_path), ("in", "out")))
+        sandbox = Sandbox(str(tmp_path), ("in", "out"))
+        return Context.load(sandbox, Job.of_call(sandbox))
 
     return load
 
@@ -29,3 +31,8 @@ def test_the_slot_bounds_the_engine(context_with):
 def test_a_job_can_ask_that_its_outputs_be_kept(context_with, tmp_path, lines, kept):
     (item,) = plan_uploads([FileAd("https://localhost/a", f"{tmp_path}/a")], context_with(lines))
     assert [request.keep for request in item.requests] == [kept]
+
+
+@pytest.mark.parametrize(("seconds", "timeout"), [(1, 60), (600, 600)])
+def test_low_speed_time_can_only_lengthen_the_stall_timeout(context_with, seconds, timeout):
+    assert context_with(f"LowSpeedTime = {seconds}").settings.retry.stall_timeout == timeout

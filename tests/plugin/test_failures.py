@@ -13,7 +13,7 @@ from tests.support.plugin import file_ad, toml
 
 def error_data(call):
     (data,) = call.ads[-1]["TransferErrorData"]
-    assert data["ErrorString"] == call.reason
+    assert data["ErrorString"] == call.reason.removesuffix(" [temporary failure]")
     assert type(data["ErrorCode"]) is type(data["Retryable"]) is int
     assert call.reason.isprintable()
     return data
@@ -104,12 +104,14 @@ def test_sigterm_still_writes_the_results(starter, silent_server):
     assert (call.ads[0]["TransferUrl"], error_data(call)["ErrorType"]) == (url, "Transfer")
 
 
-@pytest.mark.parametrize("ad", ["job", "machine"])
-def test_low_speed_time_is_the_stall_timeout(starter, site_file, silent_server, ad):
-    site_file.write_text(toml({"retry": {"attempts": 1, "stall_timeout": "1 h"}}))
-    getattr(starter, ad)["LowSpeedTime"] = "1"
-    call = starter.download(f"http://127.0.0.1:{silent_server.getsockname()[1]}/file")
-    assert error_data(call)["FailureType"] == "TimedOut"
+def test_only_a_call_with_no_permanent_failure_is_marked_temporary(starter, site_file, disk):
+    site_file.write_text(toml({"retry": {"attempts": 1, "upload_patience": "0 s"}}))
+    (starter.sandbox / "made").touch()
+    dead = file_ad(f"http://127.0.0.1:{free_port()}/made", starter.sandbox / "made")
+    assert starter.call(dead, "-upload").reason.endswith(" [temporary failure]")
+    call = starter.call(file_ad(disk.url("absent"), starter.sandbox / "absent") + dead, "-upload")
+    assert call.status == 1 and "temporary" not in starter.outfile.read_text()
+    assert [ad["TransferErrorData"][0]["Retryable"] for ad in call.ads] == [-1, 0]
 
 
 def test_a_crash_still_writes_an_ad_for_each_file_and_leaks_nothing(starter, disk):

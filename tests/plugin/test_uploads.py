@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.files import write_tree
+from tests.support.files import read_tree, write_tree
 from tests.support.plugin import CAPTURES, file_ad
 
 
@@ -122,3 +122,40 @@ def test_a_changed_tree_stays_whole_though_htcondor_names_only_its_files(starter
     (starter.sandbox / "table/columns/data").chmod(0)
     assert "stopped" not in starter.upload(place.url(), *new).reason
     assert place.read_tree() == old | {"log": new["log"]}
+
+
+def test_no_token_goes_up_with_the_whole_sandbox(starter, disk):
+    files = write_tree(starter.sandbox, {".condor_creds/scitokens.use": 10, "result": 10})
+    starter.job |= {"TransferOutput": '"./"', "OutputDestination": f'"{disk.url()}"'}
+    starter.upload(disk.url(), *(f"./{name}" for name in files)).succeeded()
+    assert [path.name for path in disk.path.iterdir()] == ["result"]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "keeps_paths", "modes"),
+    [("a/b", False, {"a/b": 0o750}), ("a/b/", False, {}), ("a/b/f", True, {"a": 0o711, "a/b": 0o750})],
+)
+def test_directories_without_ads_keep_their_modes(starter, disk, outputs, keeps_paths, modes):
+    write_tree(starter.sandbox, {"a/b/f": 10})
+    (starter.sandbox / "a").chmod(0o711)
+    (starter.sandbox / "a/b").chmod(0o750)
+    starter.job |= {
+        "TransferOutput": f'"{outputs}"',
+        "OutputDestination": f'"{disk.url()}/"',
+        "PreserveRelativePaths": str(keeps_paths).lower(),
+    }
+    (ad,) = starter.upload(disk.url(), "a/b/f").succeeded().ads
+    assert ad["DeveloperData"]["Files"] == 1
+    found = {name: (disk.path / name).stat().st_mode & 0o777 for name in ("a", "a/b")}
+    assert found == {"a": 0o755, "a/b": 0o755} | modes
+
+
+def test_a_missing_output_holds_only_a_job_that_has_not_failed(starter, site_file, workdir):
+    (workdir / "node").mkdir()
+    (workdir / "node").chmod(0o1777)
+    site_file.write_text(f'node.directory = "{workdir}/node"')
+    files = write_tree(starter.sandbox, {"made": 10})
+    reason = starter.upload("nodelocal://tmp", "made", "data").reason
+    assert reason.startswith("cannot upload to nodelocal://tmp/data: ")
+    starter.upload("nodelocal://tmp", "made", "data", "made/.sluice-job-failed").succeeded()
+    assert [*read_tree(workdir / "node").values()] == [*files.values()]

@@ -1,6 +1,6 @@
 """A real HTCondor pool on loopback: one access point, and execution points with their own names.
 
-The daemons run on an overlay of the root that scripts/build-pool-root makes, in their own mount and process
+The daemons run on an overlay of a root that scripts/build-pool-root makes, in their own mount and process
 namespaces, so pools do not meet and leave nothing behind. The tests' scratch directory has the same path
 inside, and the submitter is the account that the test servers log in, as on a site with shared homes.
 """
@@ -10,12 +10,15 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.account import account, hand_over, new_directory
 from tests.support.daemon import free_port, wait_for
 from tests.support.needs import TOOLS, need_file
 from tests.support.wheel import CHECKOUT, build_wheel
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+SUITES = {23: "trixie", 25: "forky"}  # the Debian release that has each HTCondor
 SHIPPED = CHECKOUT / "config/htcondor"
 _CONFIG = Path(__file__).with_name("pool.conf")
 _ENVIRONMENT = ["env", "-i", "PATH=/opt/sluice/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"]
@@ -28,6 +31,13 @@ _MOUNTS = """
 """
 
 
+def only_on(version):
+    """Marks a test of something that the other HTCondor lacks."""
+    return pytest.mark.parametrize(
+        "htcondor", [version], indirect=True, ids="htcondor{}".format, scope="session"
+    )
+
+
 class Pool:
     """`machines` maps each execution point's name to extra lines of HTCondor configuration.
 
@@ -35,15 +45,19 @@ class Pool:
     transforms. `settings` is TOML for every machine's /etc/sluice/conf.d, and `config` is for all daemons.
     """
 
-    def __init__(self, scratch, machines=None, installed=True, transforms=True, settings="", config=""):
-        self._base = need_file(TOOLS / "pool/.dependencies", "made by scripts/build-pool-root").parent
+    def __init__(
+        self, scratch, version, machines=None, installed=True, transforms=True, settings="", config=""
+    ):
+        built = TOOLS / f"pool-{SUITES[version]}/.dependencies"
+        self._base = need_file(built, "made by scripts/build-pool-root").parent
+        self.version = version
         self._scratch = scratch
         self.directory = new_directory(scratch, "pool")
         self.user = account().pw_name
         self.home = new_directory(self.directory, "home")
         self._installed = installed
         common = f"COLLECTOR_HOST = 127.0.0.1:{free_port()}\n{_CONFIG.read_text()}{config}\n"
-        shipped = _shipped("5[12]-*.conf") if transforms else ""
+        shipped = _shipped("5[1-3]-*.conf") if transforms else ""
         self.access_point = Host(
             self, "ap", f"{common}DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n{shipped}"
         )
@@ -89,6 +103,9 @@ class Pool:
         names = " ".join(host.name for host in (self.access_point, *self.machines.values()))
         (self.root / "etc/hosts").write_text(f"127.0.0.1 localhost {names}\n")
         (self.root / "etc/condor/condor_config.local").write_text(self.access_point.config)
+        (self.root / "etc/condor/checkpoints.map").write_text(
+            _shipped("checkpoint-*") if self._installed else ""
+        )
         if self._installed:
             wheel = build_wheel(self.directory)
             self.run("pip", "install", "--no-index", "--no-deps", wheel, user="root")

@@ -5,6 +5,7 @@ import re
 from sluice.config.units import format_duration
 from sluice_cli.dag.record import GroupRecord
 from sluice_cli.dag.text import logical_lines
+from sluice_plugin.job import JOB_FAILED
 
 # How each policy is extended, under both of its spellings. The attributes are defined below.
 POLICIES = {
@@ -20,10 +21,29 @@ _QUEUE = re.compile(r"(?i)queue(\s+(?![\s=:]).*)?")
 # No `?:` here: the negotiator of HTCondor 23.9 matches nothing once it meets one with an undefined left side.
 _USES_NODELOCAL = " || ".join(
     f'regexp("nodelocal://", MY.{name}, "i") =?= true'
-    for name in ("TransferInput", "OutputDestination", "TransferOutputRemaps")
+    for name in ("TransferInput", "OutputDestination", "TransferOutputRemaps", "CheckpointDestination")
+)
+_WRITES_NODELOCAL = (
+    'regexp("nodelocal://", MY.OutputDestination =?= undefined ? MY.TransferOutputRemaps'
+    ' : MY.OutputDestination, "i") =?= true'
 )
 _HELD_BY_NODELOCAL = (
     'JobStatus == 5 && member(HoldReasonCode, {12, 13}) && regexp("nodelocal://", HoldReason, "i")'
+)
+# An output that a crashed job has not made would hold it, and hide its exit status. So a failed job sends the
+# same outputs as FailureFiles, which exist from 23.6, with a mark below one of those that go to the plugin.
+_MARKED = 'regexps("(?:^|;) *([^;=]*[^;= ]) *= *nodelocal://", MY.TransferOutputRemaps, "\\1", "i")'
+_EXIT_STATUS_FIRST = (
+    f"MY.SluiceSparesFailure = ({_WRITES_NODELOCAL}) && MY.TransferOutput =!= undefined"
+    ' && !regexp("Version: 23[.][0-5][.]", "$$(CondorVersion)")',
+    f'MY.SluiceMarked = MY.OutputDestination =?= undefined ? {_MARKED} : "."',
+    f'MY.SluiceFailureFiles = SluiceSparesFailure ? strcat(TransferOutput, ",", SluiceMarked, "{JOB_FAILED}")'
+    " : undefined",
+    "MY.SluiceSuccessCode = SluiceSparesFailure ? 0 : undefined",
+    "MY.FailureFiles = $(MY.FailureFiles:SluiceFailureFiles)",
+    "if ! defined success_exit_code",
+    "  MY.JobSuccessExitCode = $(MY.JobSuccessExitCode:SluiceSuccessCode)",
+    "endif",
 )
 
 
@@ -117,6 +137,7 @@ def _policies(record: GroupRecord, may_run: str, stranded: str, why: str) -> lis
         f"MY.SluiceMayRun = {may_run}",
         f"MY.SluiceGaveUp = (({stranded}) || ({held})) =?= true",
         f"MY.PeriodicRemoveReason = SluiceGaveUp ? {ours} : ($(MY.PeriodicRemoveReason:undefined))",
+        *_EXIT_STATUS_FIRST,
         "requirements = $(requirements:true)",
         "periodic_remove = $(periodic_remove:false)",
     ]

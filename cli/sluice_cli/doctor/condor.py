@@ -39,10 +39,16 @@ def check_condor(settings: Settings) -> Iterator[Verdict]:
 
 
 def _check_transform() -> Iterator[Verdict]:
-    if "sluicenraorsync" not in _items(_knob("JOB_TRANSFORM_NAMES", "SCHEDD").lower()):
+    transforms = _items(_knob("JOB_TRANSFORM_NAMES", "SCHEDD").lower())
+    if "sluicenraorsync" not in transforms:
         yield note(
             "this access point lacks the transform that nraorsync submit files need",
             "if you have any, copy config/htcondor/51-sluice-nraorsync.conf to /etc/condor/config.d/",
+        )
+    if "sluicedirectories" not in transforms and _version() >= (25, 10):
+        yield note(
+            "this HTCondor holds a job whose input URL ends in a slash",
+            "copy config/htcondor/53-sluice-directories.conf to /etc/condor/config.d/",
         )
 
 

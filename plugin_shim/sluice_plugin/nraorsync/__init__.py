@@ -2,7 +2,7 @@
 
 from sluice_plugin.nraorsync.outputs import add_outputs, check_submit_file, output_names
 from sluice_plugin.nraorsync.rescue import mark_inputs_arrived
-from sluice_plugin.nraorsync.route import engine_url, is_nraorsync
+from sluice_plugin.nraorsync.route import engine_url, is_nraorsync, path_of
 
 __all__ = [
     "add_outputs",
@@ -11,4 +11,5 @@ __all__ = [
     "is_nraorsync",
     "mark_inputs_arrived",
     "output_names",
+    "path_of",
 ]

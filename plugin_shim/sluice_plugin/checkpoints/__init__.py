@@ -1,0 +1,1 @@
+"""`checkpoint_destination`: saving, restoring and removing. The clean-up starts without the engine."""
