@@ -149,7 +149,8 @@ def test_htcondors_routes_and_timers_are_read_from_its_own_configuration(start_p
     as_shipped = on_machine("", "ok", "note")
     assert "serves http, https, dav, davs, file, sftp" in as_shipped and "each run" not in as_shipped
     assert on_machine("SLUICE_LONGEST_TRANSFER = 48 * 3600", "warning", "problem") == ""
-    assert on_machine("SLUICE_LONGEST_TRANSFER = 2 * 3600", "warning").count("after 2 h") == 3
+    timers = 3 if pool.version == 23 else 2  # from 25.2.1, a keepalive holds off the stall timer
+    assert on_machine("SLUICE_LONGEST_TRANSFER = 2 * 3600", "warning").count("after 2 h") == timers
     forgetful = "DAEMON_LIST = MASTER SCHEDD\nJOB_EPOCH_HISTORY ="
     advice = re.search("no history of each run.* => set (.*), and", on_machine(forgetful, "note"))[1]
     assert "spool/epoch_history" in on_machine(f"{forgetful}\n{advice}", "ok")

@@ -3,7 +3,11 @@
 import shutil
 
 from tests.support.account import hand_over
+from tests.support.plugin import toml
+from tests.support.pool import COMPLETED
 from tests.support.wheel import CHECKOUT
+
+KEYS = "$ENV(HOME)/.ssh/condor_transfer, $ENV(HOME)/.ssh/known_hosts"
 
 
 def give_key(pool, sshd, key=None):
@@ -11,6 +15,18 @@ def give_key(pool, sshd, key=None):
     shutil.copy(key or sshd.key, pool.home / ".ssh/condor_transfer")
     shutil.copy(sshd.known_hosts, pool.home / ".ssh/known_hosts")
     hand_over(pool.home / ".ssh")
+
+
+def trust(pool, nginx, sshd, *settings):
+    """The user has a key, and every host trusts the web server."""
+    give_key(pool, sshd)
+    for host in (pool.access_point, *pool.machines.values()):
+        host.write_settings(toml(nginx.settings, *settings))
+
+
+def succeeded(job):
+    assert (job["JobStatus"], job.get("ExitCode")) == (COMPLETED, 0), job.get("HoldReason")
+    return job
 
 
 def copy_example(name, directory):

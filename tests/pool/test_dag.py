@@ -30,8 +30,8 @@ WHERE = "sed -n 's/^Machine = //p' $_CONDOR_MACHINE_AD"
 
 
 @pytest.fixture(scope="module")
-def pool(scratch):
-    with Pool(scratch, config=FAST) as running:
+def pool(scratch, htcondor):
+    with Pool(scratch, htcondor, config=FAST) as running:
         yield running
 
 
@@ -60,6 +60,13 @@ def last_jobs(pool, *dagmans):
 
 def machine_of(ad):
     return ad["LastRemoteHost"].rpartition("@")[2]
+
+
+def through_the_access_point(ad):
+    """From 25, a job's bytes include those that a plugin moved."""
+    if "Version: 23." in ad["CondorVersion"]:
+        return ad["BytesSent"] + ad["BytesRecvd"]
+    return ad["TransferInputStats"]["CedarSizeBytesTotal"] + ad["TransferOutputStats"]["CedarSizeBytesTotal"]
 
 
 def kept_sets(pool):
@@ -122,7 +129,7 @@ def test_twenty_pairs_meet_despite_bigger_children_rivals_a_retry_and_a_rescue(s
         assert (directory / f"c{n}.out").read_text() == written
         assert parent["TransferOutputStats"]["NODELOCALSizeBytesTotal"] == 2 * MIB
         assert child["TransferInputStats"]["NODELOCALSizeBytesTotal"] == 2 * MIB
-        assert sum(ad["BytesSent"] + ad["BytesRecvd"] for ad in (parent, child)) < 10_000
+        assert sum(map(through_the_access_point, (parent, child))) < 10_000
     assert (machine_of(jobs["c8"]), machine_of(jobs["c9"])) == ("ep1", "ep2")
     assert (directory / "note.txt").read_text() == "p10 0 -1\n"
     assert not kept_sets(pool)
@@ -150,6 +157,9 @@ def test_the_examples_run_and_an_evicted_child_finds_its_files_until_it_has_succ
                 JOB c c.sub
                 PARENT a CHILD b
                 PARENT b CHILD c
+                # No second such slot fits, so the negotiator cannot make one while the claim is held.
+                VARS b request_cpus="4"
+                VARS c request_cpus="4"
             """,
             "b.sub": f"{COMMON}arguments = gate.sh b\ntransfer_input_files = gate.sh, nodelocal://first/f\n"
             'transfer_output_files = f\ntransfer_output_remaps = "f = nodelocal://second/f"\nqueue\n',
@@ -186,6 +196,38 @@ def test_the_examples_run_and_an_evicted_child_finds_its_files_until_it_has_succ
     for directory in examples.values():
         assert (directory / "count.txt").read_text() == "1000000 events.txt\n"
     assert kept_sets(pool) == before
+
+
+def test_a_node_that_crashes_before_it_writes_its_output_fails_at_once_with_its_own_status(pool):
+    job = f"{COMMON}arguments = crash.sh $(JOB) $(try)\ntransfer_input_files = crash.sh\n"
+    job += "error = $(JOB).$(try).err\n"
+    directory = write_files(
+        pool,
+        {
+            "crash.dag": """
+                JOB maker maker.sub
+                JOB user user.sub
+                PARENT maker CHILD user
+                VARS ALL_NODES try="$(RETRY)"
+                RETRY ALL_NODES 2
+                SCRIPT POST ALL_NODES note.sh $JOB $RETURN
+            """,
+            "maker.sub": f"{job}transfer_output_files = data, log\n"
+            'transfer_output_remaps = "data = nodelocal://tmp/data; log = log.$(try)"\nqueue\n',
+            "user.sub": f"{job}transfer_input_files = crash.sh, nodelocal://tmp/data\n"
+            "transfer_output_files = more\noutput_destination = nodelocal://tmp\nqueue\n",
+            "crash.sh": "echo $2 > log; echo why >&2\n"
+            "case $1$2 in maker0) exit 3;; maker1) kill -SEGV $$;; user0) exit 4;; esac\n"
+            "touch data more\n",
+            "note.sh": '#!/bin/sh\necho "$@" >> statuses; [ $2 = 0 ]\n',
+        },
+    )
+    pool.run("sluice", "dag", "write", "crash.dag", "--together=maker,user", cwd=directory)
+    assert exit_code(pool, start_dag(pool, directory, "crash.sluice.dag")) == 0
+    statuses = (directory / "statuses").read_text().splitlines()
+    assert statuses == ["maker 3", "maker -11", "maker 0", "user 4", "user 0"]
+    assert (directory / "log.0").read_text() == "0\n"
+    assert (directory / "maker.1.err").read_text() == (directory / "user.0.err").read_text() == "why\n"
 
 
 def test_without_the_parents_machine_one_child_moves_on_and_the_other_fails_with_the_reason(pool, nginx):

@@ -39,7 +39,7 @@ def test_the_install_the_trial_and_the_way_back_work_as_written(start_pool, sshd
     def as_root(script):
         master = (machine.logs / "pid").read_text().strip()
         on_machine = ("nsenter", f"--target={master}", "--mount", "--root", "env", f"--chdir={clone}")
-        offline = ("PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}")
+        offline = ("PATH=/opt/python/bin:/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}")
         return pool.run(*on_machine, *offline, "sh", "-ec", script, user="root")
 
     def schemes():

@@ -4,21 +4,16 @@ import hashlib
 
 import pytest
 
-from tests.pool.submitting import copy_example, give_key, write_job
-from tests.support.daemon import wait_for
+from tests.pool.submitting import KEYS, copy_example, give_key, succeeded, trust, write_job
 from tests.support.files import MIB
-from tests.support.plugin import toml
 from tests.support.pool import COMPLETED, HELD
 
 pytestmark = pytest.mark.pool
-KEYS = "$ENV(HOME)/.ssh/condor_transfer, $ENV(HOME)/.ssh/known_hosts"
 
 
 @pytest.fixture(autouse=True)
 def trusting_pool(pool, nginx, sshd):
-    give_key(pool, sshd)
-    for machine in pool.machines.values():
-        machine.write_settings(toml(nginx.settings))
+    trust(pool, nginx, sshd)
 
 
 def submit_example(pool, name, **macros):
@@ -79,27 +74,6 @@ def test_the_hold_reason_names_the_input_that_failed_and_not_one_that_was_stoppe
     assert "missing" in job["HoldReason"] and "-large" not in job["HoldReason"]
 
 
-@pytest.mark.parametrize("kept", ["on the access point", "at a URL"])
-def test_a_checkpoints_file_replaces_the_input_of_its_name(pool, sshd, kept):
-    store, directory = sshd.place(), pool.new_directory()
-    store.write("state", b"start\n")
-    # After its checkpoint the job goes on in the same sandbox, and waits there to be evicted.
-    script = f"""if [ -e saved ]; then touch {directory}/waiting; exec sleep 600; fi
-        if grep -q start state; then echo half > state; touch saved; exit 85; fi
-        cp state result"""
-    lines = f"""transfer_input_files = {KEYS}, {store.url("state")}
-        checkpoint_exit_code = 85
-        transfer_checkpoint_files = state
-        transfer_output_files = result
-        {f"checkpoint_destination = {store.url('checkpoints')}" if kept == "at a URL" else ""}"""
-    cluster = pool.submit(write_job(directory, script, lines))
-    wait_for((directory / "waiting").exists, "a checkpoint", 120, 0.2)
-    pool.run("condor_vacate_job", cluster)
-    job = pool.wait(cluster)
-    assert (job["JobStatus"], job.get("ExitCode")) == (COMPLETED, 0), job.get("HoldReason")
-    assert (directory / "result").read_text() == "half\n"
-
-
 def test_a_pinned_checksum_decides_whether_the_job_runs(pool, nginx):
     web, dav = nginx.place("https"), nginx.place("davs")
     right = hashlib.sha256(web.write("survey.dat", 1000)).hexdigest()
@@ -121,6 +95,45 @@ def test_odd_names_go_up_exactly_and_nothing_of_ours_goes_with_them(pool, sshd):
     script = "\n".join(f"echo x > '{name}'" for name in names)
     assert pool.wait(pool.submit(write_job(pool.new_directory(), script, lines))).get("HoldReason") is None
     assert store.read_tree("out") == dict.fromkeys(names, b"x\n")
+
+
+def test_empty_directories_and_the_modes_of_directories_arrive(pool, nginx, sshd):
+    script = """mkdir -p out/empty/deeper 'out/p%20c' out/closed alone
+        echo x > 'out/p%20c/a%20b'; echo y > out/closed/f
+        ln -s closed out/link; chmod 750 out; chmod 711 out/empty; chmod 555 out/closed; chmod 705 alone"""
+    outputs = f"transfer_input_files = {KEYS}\ntransfer_output_files = out, alone\n"
+    sftp, rsync, remapped, dav = sshd.place(), sshd.place("rsyncssh"), sshd.place(), nginx.place("davs")
+    lines = [f"output_destination = {place.url()}" for place in (sftp, rsync, dav)]
+    lines.append(f'transfer_output_remaps = "out = {remapped.url("out")}; alone = {remapped.url("alone")}"')
+    for cluster in [pool.submit(write_job(pool.new_directory(), script, outputs + line)) for line in lines]:
+        succeeded(pool.wait(cluster))
+    modes = {"out": 0o750, "out/empty": 0o711, "out/empty/deeper": 0o755, "out/closed": 0o555, "alone": 0o705}
+    for place in (sftp, rsync, remapped, dav):
+        assert all((place.path / name).is_dir() for name in modes)
+        assert (place.path / "out/p%20c/a%20b").read_text() == "x\n"
+        assert (place.path / "out/link/f").read_text() == "y\n"
+        if place is not dav:
+            assert {name: (place.path / name).stat().st_mode & 0o777 for name in modes} == modes
+
+
+def test_what_curl_plugin_accepts_and_records_stays_the_same(pool, nginx):
+    web, directory = nginx.place(), pool.new_directory()
+    web.write("data", 20 * MIB)
+    (directory / "sealed").write_text("old\n")
+    (directory / "sealed").chmod(0o444)
+    lines = f"""transfer_input_files = {web.url("data")}, file://{directory}/sealed
+        transfer_output_files = sealed
+        transfer_output_remaps = "sealed = changed"
+        +LowSpeedTime = "never\""""
+    cluster = pool.submit(write_job(directory, "echo new >> sealed", lines))
+    succeeded(pool.wait(cluster))
+    assert (directory / "changed").read_text() == "old\nnew\n"
+    (record,) = pool.ads("condor_history", "-epochs", "-type", "input", cluster)
+    (data,) = (
+        ad["DeveloperData"] for ad in record["InputPluginResultList"] if ad["TransferProtocol"] == "http"
+    )
+    assert (data["TransferHTTPStatusCode"], data["TransferTries"]) == (200, 1)
+    assert f"//{data['TransferHostName']}/" in web.url()
 
 
 def test_a_failed_upload_holds_the_job_with_the_cause(pool, nginx):

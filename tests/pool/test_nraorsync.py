@@ -13,9 +13,9 @@ MACHINES = {"mounted": f'{ADVERTISED}"LOCAL"', "named": f'{ADVERTISED}"127.0.0.1
 
 
 @pytest.fixture(scope="module")
-def site(scratch, sshd):
+def site(scratch, htcondor, sshd):
     ssh = {"ssh": {"port": sshd.port, "known_hosts": str(sshd.known_hosts)}}
-    with Pool(scratch, MACHINES, settings=toml(ssh)) as pool:
+    with Pool(scratch, htcondor, MACHINES, settings=toml(ssh)) as pool:
         pool.machines["plain"].write_settings(toml(ssh, {"nraorsync": {"default_host": "127.0.0.1"}}))
         give_key(pool, sshd)
         yield pool
