@@ -98,14 +98,14 @@ def place(request, disk, nginx, sshd):
 
 
 @pytest.mark.parametrize("place", ["http", "dav", "sftp", "rsyncssh", "file", "nraorsync"], indirect=True)
-def test_the_call_for_the_last_file_removes_the_checkpoint_and_nothing_else(access_point, place):
+def test_the_call_for_the_first_file_removes_the_checkpoint_and_nothing_else(access_point, place):
     others = place.write_tree({f"{JOB}/0004/a": 10, f"{JOB}/00030": 10, "a": 10})
     names = ["-upload", "d/p%20c", "./a b"]
     place.write_tree({f"{DIRECTORY}/{name}": 10 for name in [*names, ".sluice-left.part"]})
     write_manifest(access_point.spool / MANIFEST, digests(dict.fromkeys(names, b"")))
-    for name in [*names, names[-1]]:  # HTCondor may ask again
+    for name in [*names, names[0]]:  # HTCondor may start again
         assert access_point.clean_up(place, name) == (0, "")
-    assert place.read_tree() == others and not (place.path / DIRECTORY).exists()
+        assert place.read_tree() == others and not (place.path / DIRECTORY).exists()
 
 
 @pytest.mark.parametrize("place", ["dav", "sftp"], indirect=True)
@@ -113,6 +113,14 @@ def test_without_a_manifest_only_the_named_file_goes(access_point, place):
     files = place.write_tree({f"{DIRECTORY}/a": 10, f"{DIRECTORY}/b": 10})
     assert access_point.clean_up(place, "a") == (0, "")
     assert place.read_tree().keys() == files.keys() - {f"{DIRECTORY}/a"}
+
+
+def test_a_checkpoint_whose_upload_failed_goes_too(access_point, disk):
+    disk.write(f"{DIRECTORY}/b", 10)
+    write_manifest(access_point.spool / MANIFEST, digests({"a": b"", "b": b""}))
+    (access_point.spool / MANIFEST).rename(access_point.spool / MANIFEST.replace("MANIFEST", "FAILURE"))
+    assert access_point.clean_up(disk, "a") == (0, "")
+    assert not (disk.path / DIRECTORY).exists()
 
 
 def test_a_directory_that_is_not_this_jobs_checkpoint_keeps_its_other_files(access_point, disk):

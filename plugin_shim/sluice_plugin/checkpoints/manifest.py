@@ -1,10 +1,9 @@
 """HTCondor's list of a checkpoint's files. Each line is `SHA256 *NAME`, and the last one sums the others."""
 
 import os
-import re
 
 # A name may hold a newline.
-_ENTRY = re.compile(rb"([0-9a-f]{64}) \*(.*?)\n(?=[0-9a-f]{64} \*|\Z)", re.DOTALL)
+_ENTRY = rb"(?s)([0-9a-f]{64}) \*(.*?)\n(?=[0-9a-f]{64} \*|\Z)"
 
 
 def manifest_path(directory: str, number: str, kind: str = "MANIFEST") -> str:
@@ -14,12 +13,24 @@ def manifest_path(directory: str, number: str, kind: str = "MANIFEST") -> str:
 
 def read_manifest(path: str) -> dict[str, str]:
     """Each file's SHA-256, by name and in order. It is empty if there is no manifest."""
+    import re
+
+    return {os.fsdecode(name): digest.decode() for digest, name in re.findall(_ENTRY, _read(path))[:-1]}
+
+
+def lists_after_the_first(path: str, name: str) -> bool:
+    """A process starts for each name, so this imports and parses nothing."""
+    first, _, others = _read(path).partition(b"\n")
+    entry = b" *" + os.fsencode(name)
+    return entry + b"\n" in others and not first.endswith(entry)
+
+
+def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            entries = _ENTRY.findall(file.read())
+            return file.read()
     except FileNotFoundError:
-        return {}
-    return {os.fsdecode(name): digest.decode() for digest, name in entries[:-1]}
+        return b""
 
 
 def write_manifest(path: str, digests: dict[str, str]) -> None:
