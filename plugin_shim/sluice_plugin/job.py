@@ -10,8 +10,6 @@ from sluice_plugin.ads.ad_file import AdFile
 from sluice_plugin.sandbox import Sandbox
 
 CONTENTS = ("", ".")  # the names of `dir/` and `dir/.`
-# No file has this name. It stands in FailureFiles, since nothing else tells a plugin how a job ended.
-JOB_FAILED = "/.sluice-job-failed"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from sluice_plugin.checkpoints.save import plan_save
 from sluice_plugin.context import Context
 from sluice_plugin.directories import unnamed_directories
 from sluice_plugin.item import Item
-from sluice_plugin.job import JOB_FAILED
 from sluice_plugin.urls import below, is_http
 
 
@@ -32,15 +31,12 @@ def plan_uploads(ads: list[FileAd], context: Context) -> list[Item]:
 class _Planner:
     def __init__(self, ads: list[FileAd], context: Context) -> None:
         self._context = context
-        self._job_failed = any(ad.path.endswith(JOB_FAILED) for ad in ads)
         self._keep = context.job.keeps_outputs
         self._typed = set(context.job.remaps.values())
         self._parents = {ad.path.rpartition("/")[0] for ad in ads}
         self._directories = {ad.path: ad for ad in ads if ad.path in self._parents}
 
     def item(self, ad: FileAd) -> Item:
-        if self._job_failed and not os.path.exists(ad.path):  # a hold would hide its exit status
-            return Item(ad, notes=("left out: the job failed before it made this file",))
         return self._item(ad, whole_tree=ad.path not in self._parents and os.path.isdir(ad.path))
 
     def added_directory(self, ad: FileAd) -> Item:

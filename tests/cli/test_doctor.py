@@ -152,6 +152,7 @@ def test_htcondors_routes_and_timers_are_read_from_its_own_configuration(start_p
     timers = 3 if pool.version == 23 else 2  # from 25.2.1, a keepalive holds off the stall timer
     assert on_machine("SLUICE_LONGEST_TRANSFER = 2 * 3600", "warning").count("after 2 h") == timers
     forgetful = "DAEMON_LIST = MASTER SCHEDD\nJOB_EPOCH_HISTORY ="
+    assert ("ends in a slash" in on_machine(forgetful, "note")) == (pool.version == 25)
     advice = re.search("no history of each run.* => set (.*), and", on_machine(forgetful, "note"))[1]
     assert "spool/epoch_history" in on_machine(f"{forgetful}\n{advice}", "ok")
     curl_last = "FILETRANSFER_PLUGINS = /opt/sluice/bin/sluice-plugin, $(LIBEXEC)/curl_plugin"

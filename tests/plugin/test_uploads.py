@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.files import read_tree, write_tree
+from tests.support.files import write_tree
 from tests.support.plugin import CAPTURES, file_ad
 
 
@@ -150,12 +150,10 @@ def test_directories_without_ads_keep_their_modes(starter, disk, outputs, keeps_
     assert found == {"a": 0o755, "a/b": 0o755} | modes
 
 
-def test_a_missing_output_holds_only_a_job_that_has_not_failed(starter, site_file, workdir):
+def test_a_failed_nodelocal_output_is_named_by_its_url(starter, site_file, workdir):
     (workdir / "node").mkdir()
     (workdir / "node").chmod(0o1777)
     site_file.write_text(f'node.directory = "{workdir}/node"')
-    files = write_tree(starter.sandbox, {"made": 10})
-    reason = starter.upload("nodelocal://tmp", "made", "data").reason
-    assert reason.startswith("cannot upload to nodelocal://tmp/data: ")
-    starter.upload("nodelocal://tmp", "made", "data", "made/.sluice-job-failed").succeeded()
-    assert [*read_tree(workdir / "node").values()] == [*files.values()]
+    assert starter.upload("nodelocal://tmp", "data").reason.startswith(
+        "cannot upload to nodelocal://tmp/data: "
+    )

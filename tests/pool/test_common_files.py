@@ -72,6 +72,15 @@ def test_a_container_image_is_fetched_and_its_pin_decides(pool, nginx):
     assert (job["JobStatus"], job["NumJobStarts"]) == (HELD, 0) and "pinned checksum" in job["HoldReason"]
 
 
+def test_where_the_common_call_has_no_key_each_job_fetches_with_its_own(pool, sshd):
+    store = sshd.place()
+    data = store.write("a", 1000)
+    lines = f"transfer_common_input = sha256-{sha256(data)}+{store.url('a')}\ntransfer_input_files = {KEYS}"
+    cluster, directory = submit(pool, "cp a copy", lines)
+    assert succeeded(pool.wait(cluster))["CommonTransferFailed"]
+    assert (directory / "copy").read_bytes() == data
+
+
 def test_each_job_has_its_own_pin_checked(pool, nginx):
     web = nginx.place()
     right = sha256(web.write("a", 1000))

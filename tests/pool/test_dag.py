@@ -216,7 +216,7 @@ def test_a_node_that_crashes_before_it_writes_its_output_fails_at_once_with_its_
             'transfer_output_remaps = "data = nodelocal://tmp/data; log = log.$(try)"\nqueue\n',
             "user.sub": f"{job}transfer_input_files = crash.sh, nodelocal://tmp/data\n"
             "transfer_output_files = more\noutput_destination = nodelocal://tmp\nqueue\n",
-            "crash.sh": "echo $2 > log; echo why >&2\n"
+            "crash.sh": "[ $2 = 1 ] || echo $2 > log; echo why >&2\n"
             "case $1$2 in maker0) exit 3;; maker1) kill -SEGV $$;; user0) exit 4;; esac\n"
             "touch data more\n",
             "note.sh": '#!/bin/sh\necho "$@" >> statuses; [ $2 = 0 ]\n',
@@ -227,6 +227,9 @@ def test_a_node_that_crashes_before_it_writes_its_output_fails_at_once_with_its_
     statuses = (directory / "statuses").read_text().splitlines()
     assert statuses == ["maker 3", "maker -11", "maker 0", "user 4", "user 0"]
     assert (directory / "log.0").read_text() == "0\n"
+    assert (directory / "crash.sluice.dag.dagman.out").read_text().count("was removed: ") == (
+        3 if pool.version == 23 else 0
+    )
     assert (directory / "maker.1.err").read_text() == (directory / "user.0.err").read_text() == "why\n"
 
 
@@ -247,6 +250,7 @@ def test_without_the_parents_machine_one_child_moves_on_and_the_other_fails_with
                 SCRIPT PRE needy gate.sh
                 VARS needy input="nodelocal://tmp/input"
                 VARS misspelt input="nodelocal://tpm/input"
+                VARS misspelt transfer_output_files="out" transfer_output_remaps="\\"out=nodelocal://tmp/out\\""
             """,
             "parent.sub": f"{COMMON}arguments = \"-c 'touch input'\"\n"
             'requirements = TARGET.Machine == "ep1"\n'
@@ -275,7 +279,8 @@ def test_without_the_parents_machine_one_child_moves_on_and_the_other_fails_with
 
     jobs = last_jobs(pool, dagman)
     assert machine_of(jobs["cached"]) == "ep2"
-    assert jobs["cached"]["JobStartDate"] - jobs["cached"]["QDate"] > wait
+    # It may first have been sent to the claim that was held on the stopped machine.
+    assert jobs["cached"]["JobCurrentStartDate"] - jobs["cached"]["QDate"] > wait
     assert (directory / "cached.out").read_text() == "on the server\n"
     assert jobs["needy"]["JobStatus"] == REMOVED and jobs["needy"]["NumJobStarts"] == 0
     reason = (

@@ -68,9 +68,9 @@ def after(
 ) -> None:
     """Record where a leader ran, and say why a member was removed."""
 
-    def note() -> None:
+    def note() -> int | None:
         if not leader and status != _REMOVED:
-            return
+            return None
         outcome = nodelog.read_outcome(nodelog.find_node_log(), cluster_of(job_id))
         if outcome.removal:
             _report(f"node {node} was removed: {outcome.removal.removeprefix('Sluice: ')}")
@@ -78,6 +78,7 @@ def after(
             record = GroupRecord.load(record_path)
             attempt = replace(record.latest, machines=outcome.machines, keepers=outcome.keepers)
             replace(record, attempts=(*record.attempts[:-1], attempt)).save(record_path)
+        return submit.status_in(outcome.removal or "")
 
     if status == _PRE_FAILED:
         end_node(lambda: None, pre_status, script)
@@ -114,11 +115,15 @@ def after_release(everything: bool, record_path: Path, node: str, status: int) -
             replace(record, attempts=(replace(record.latest, keepers=()),)).save(record_path)
 
 
-def end_node(note: Callable[[], None], status: int, script: Sequence[str]) -> NoReturn:
-    """The user's script runs even if `note` fails, and their failure comes before ours."""
+def end_node(note: Callable[[], int | None], status: int, script: Sequence[str]) -> NoReturn:
+    """The user's script runs even if `note` fails, and their failure comes before ours.
+
+    `note` may return the job's own status, which then stands for a removal's, in the script's `$RETURN` too.
+    """
     fault = 0
     try:
-        note()
+        if own := note():
+            status, script = own, [str(own) if word == str(_REMOVED) else word for word in script]
     except TransferError as error:
         _report(str(error))
         fault = NO_STATUS

@@ -5,7 +5,6 @@ import re
 from sluice.config.units import format_duration
 from sluice_cli.dag.record import GroupRecord
 from sluice_cli.dag.text import logical_lines
-from sluice_plugin.job import JOB_FAILED
 
 # How each policy is extended, under both of its spellings. The attributes are defined below.
 POLICIES = {
@@ -30,21 +29,29 @@ _WRITES_NODELOCAL = (
 _HELD_BY_NODELOCAL = (
     'JobStatus == 5 && member(HoldReasonCode, {12, 13}) && regexp("nodelocal://", HoldReason, "i")'
 )
-# An output that a crashed job has not made would hold it, and hide its exit status. So a failed job sends the
-# same outputs as FailureFiles, which exist from 23.6, with a mark below one of those that go to the plugin.
-_MARKED = 'regexps("(?:^|;) *([^;=]*[^;= ]) *= *nodelocal://", MY.TransferOutputRemaps, "\\1", "i")'
+# An output that a crashed job has not made would hold it, and hide its exit status. HTCondor 25 overlooks
+# that in a failed job's FailureFiles. On 23 they would also hide why an input failed.
 _EXIT_STATUS_FIRST = (
     f"MY.SluiceSparesFailure = ({_WRITES_NODELOCAL}) && MY.TransferOutput =!= undefined"
-    ' && !regexp("Version: 23[.][0-5][.]", "$$(CondorVersion)")',
-    f'MY.SluiceMarked = MY.OutputDestination =?= undefined ? {_MARKED} : "."',
-    f'MY.SluiceFailureFiles = SluiceSparesFailure ? strcat(TransferOutput, ",", SluiceMarked, "{JOB_FAILED}")'
-    " : undefined",
+    ' && !regexp("Version: 2[34][.]", "$$(CondorVersion)")',
+    "MY.SluiceFailureFiles = SluiceSparesFailure ? TransferOutput : undefined",
     "MY.SluiceSuccessCode = SluiceSparesFailure ? 0 : undefined",
     "MY.FailureFiles = $(MY.FailureFiles:SluiceFailureFiles)",
     "if ! defined success_exit_code",
     "  MY.JobSuccessExitCode = $(MY.JobSuccessExitCode:SluiceSuccessCode)",
     "endif",
 )
+# Before 25 the held job is removed at the schedd's next look. The reason takes its status to the POST script.
+_CRASHED = (
+    f"JobStatus == 5 && HoldReasonCode == 12 && ({_WRITES_NODELOCAL}) && (ExitBySignal || ExitCode != 0)"
+)
+_ENDED_WITH = "Sluice: the job ended with status "
+
+
+def status_in(removal_reason: str) -> int | None:
+    """That of a job which was removed because it had crashed. A signal is negative."""
+    found = re.match(rf"{_ENDED_WITH}(-?[0-9]+)", removal_reason)
+    return int(found[1]) if found else None
 
 
 def insert_before_queue(description: str, commands: str) -> str:
@@ -133,10 +140,13 @@ def _membership(record: GroupRecord) -> list[str]:
 def _policies(record: GroupRecord, may_run: str, stranded: str, why: str) -> list[str]:
     held = f"{_HELD_BY_NODELOCAL} && time() - EnteredCurrentStatus > {record.wait}"
     ours = f'strcat("Sluice: ", JobStatus == 5 ? HoldReason : {why})'
+    crash = f'strcat("{_ENDED_WITH}", ExitBySignal ? -ExitSignal : ExitCode, ". ", HoldReason)'
     commands = [
         f"MY.SluiceMayRun = {may_run}",
-        f"MY.SluiceGaveUp = (({stranded}) || ({held})) =?= true",
-        f"MY.PeriodicRemoveReason = SluiceGaveUp ? {ours} : ($(MY.PeriodicRemoveReason:undefined))",
+        f"MY.SluiceCrashed = ({_CRASHED}) =?= true",
+        f"MY.SluiceGaveUp = (SluiceCrashed || ({stranded}) || ({held})) =?= true",
+        f"MY.SluiceReason = SluiceCrashed ? {crash} : {ours}",
+        "MY.PeriodicRemoveReason = SluiceGaveUp ? SluiceReason : ($(MY.PeriodicRemoveReason:undefined))",
         *_EXIT_STATUS_FIRST,
         "requirements = $(requirements:true)",
         "periodic_remove = $(periodic_remove:false)",
