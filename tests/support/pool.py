@@ -21,6 +21,8 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 SUITES = {23: "trixie", 25: "forky"}  # the Debian release that has each HTCondor
 SHIPPED = CHECKOUT / "config/htcondor"
 _CONFIG = Path(__file__).with_name("pool.conf")
+# Every plugin is asked for its schemes at each job's start, and those for cloud drives are slow to answer.
+_FEW_PLUGINS = "FILETRANSFER_PLUGINS = $(LIBEXEC)/curl_plugin, $(LIBEXEC)/data_plugin\n"
 _ENVIRONMENT = ["env", "-i", "PATH=/opt/sluice/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"]
 _MOUNTS = """
     mount -t tmpfs tmpfs layers; mkdir layers/upper layers/work layers/root; root=$PWD/layers/root
@@ -61,7 +63,7 @@ class Pool:
         self.access_point = Host(
             self, "ap", f"{common}DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD\n{shipped}"
         )
-        common += f"DAEMON_LIST = MASTER STARTD\n{_shipped('50-*.conf') if installed else ''}"
+        common += f"DAEMON_LIST = MASTER STARTD\n{_FEW_PLUGINS + _shipped('50-*.conf') if installed else ''}"
         self.machines = {
             name: Host(self, name, common + lines)
             for name, lines in (machines or {"ep1": "", "ep2": ""}).items()
