@@ -171,6 +171,9 @@ def test_the_examples_run_and_an_evicted_child_finds_its_files_until_it_has_succ
         f"touch {chain}/$1.in; until [ -e {chain}/$1.go ]; do sleep 0.2; done; echo $1 >> f"
     )
     pool.run("sluice", "dag", "write", "chain.dag", "--together", "a,b,c", cwd=chain)
+    # c is submitted late, so that the release of the first set finds b's claim before it.
+    script = chain / "chain.sluice.dag.d/sluice"
+    script.write_text(f'case "$*" in *before*c.sub*) sleep 6;; esac\n{script.read_text()}')
     before = kept_sets(pool)
     dagmans = [start_dag(pool, directory, name) for name, directory in examples.items()]
     dagmans.append(start_dag(pool, chain, "chain.sluice.dag"))
@@ -181,13 +184,14 @@ def test_the_examples_run_and_an_evicted_child_finds_its_files_until_it_has_succ
     wait_for(
         lambda: pool.ads("condor_q", "-constraint", f"{running} && NumShadowStarts > 1"), "b again", 90, 0.5
     )
+    assert [exit_code(pool, dagman) for dagman in dagmans[:2]] == [0, 0]  # or theirs could take b's claim
     (chain / "b.go").touch()
     wait_for((chain / "c.in").exists, "c to start", 90, 0.3)
     names = lambda: {path.suffix for path in kept_sets(pool) - before} & {".first", ".second"}  # noqa: E731
     wait_for(lambda: names() == {".second"}, "the set that only b reads to go while c runs", 90, 0.3)
     (chain / "c.go").touch()
 
-    assert [exit_code(pool, dagman) for dagman in dagmans] == [0, 0, 0]
+    assert exit_code(pool, dagmans[-1]) == 0
     assert (chain / "f").read_text() == "kept\nb\nc\n"
     jobs = last_jobs(pool, dagmans[-1])
     earlier = pool.ads("condor_history", "-constraint", f"ClusterId < {jobs['c']['ClusterId']}")

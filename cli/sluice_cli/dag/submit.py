@@ -123,6 +123,8 @@ def release_description(record: GroupRecord, sets: list[str]) -> str | None:
         # Naming these two stops HTCondor from requiring the access point's own.
         'requirements = TARGET.Machine == "$(machine)" && TARGET.Arch =!= "" && TARGET.OpSys =!= ""',
         f"priority = {PRIORITY_BOOST - 1}",  # the held claim is for the next real node
+        # It may take that claim before the node is submitted, and must then pass it on.
+        *([f"keep_claim_idle = {record.hold_claim}"] if sets and record.hold_claim else []),
         'MY.SluiceScope = "$(scope)"',
         f"periodic_remove = JobStatus == 5 || (JobStatus == 1 && time() - QDate > {record.wait})",
         f'MY.PeriodicRemoveReason = "Sluice: {why}; they stay until they expire"',
