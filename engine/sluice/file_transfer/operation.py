@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate
 
@@ -117,7 +116,7 @@ class Operation:
     async def retry[T](self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat `work` until it works or has failed for good."""
         while True:
-            began = time.monotonic()
+            began = self.host.clock()
             try:
                 return await work()
             except TransferError as error:
@@ -155,7 +154,7 @@ class Operation:
         if self.host.exhausted and error.passing and not isinstance(error, GaveUp):
             raise give_up(error, "gave up, as on other files")
         try:
-            delay = self._backoff.failed(error, began, time.monotonic())
+            delay = self._backoff.failed(error, began, self.host.clock())
         except GaveUp:
             self.host.exhausted = True
             raise

@@ -1,7 +1,5 @@
 """Which of the places that hold a file's bytes is read."""
 
-import time
-
 from sluice.errors import TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
@@ -37,7 +35,7 @@ class Sources:
         elif source is self.current and began >= self._judged_at:
             # One broken connection is no reason to move: another mirror may have another version.
             stays = error.passing and not self._just_failed
-            self._just_failed, self._judged_at = True, time.monotonic()
+            self._just_failed, self._judged_at = True, self._asked.host.clock()
             await (self._asked.wait_to_retry(error) if stays else self._resolve_again(error))
 
     async def _resolve_again(self, error: TransferError) -> None:
@@ -54,7 +52,7 @@ class Sources:
 
     async def stat(self) -> Stat:
         while True:
-            source, began = self.current, time.monotonic()
+            source, began = self.current, self._asked.host.clock()
             try:
                 return await source.without_retries().stat()
             except TransferError as error:

@@ -31,7 +31,6 @@ from sluice.storage.pieces import Reader
 from sluice.tasks import Tasks, to_the_end
 from sluice.transports.contract import PartRules, Receipt, Transport, UploadSession
 
-_MOST_EARLY_STREAMS = 16
 _LANDING_SECONDS = 0.5
 _UNSEEN = Stat("other")
 _MORE_THAN_BUFFERS_HOLD = 4 * LARGEST_LIGHT
@@ -116,10 +115,7 @@ class FileUpload:
         features, mark = operation.features, None
         session = UploadSession(url, self._stat, features=features, slow=self._was_silent)
         if self._goes_in_parts(features):
-            early = 0 if host.streams.peak > 1 else min(self._size // LARGEST_LIGHT, _MOST_EARLY_STREAMS)
             async with Tasks() as tasks:
-                for _ in range(early):
-                    tasks.start_helper(_open_a_stream(operation))
                 replaced = tasks.start(_replaced_by(operation))
                 session, stored = await self._send_in_parts(await self._named(session))
             before = replaced.result()
@@ -306,9 +302,3 @@ async def _replaced_by(operation: Operation) -> Stat | None:
         return await look(operation.optional())
     except TransferError:
         return _UNSEEN
-
-
-async def _open_a_stream(operation: Operation) -> None:
-    """The handshakes need not wait until the session has begun."""
-    with contextlib.suppress(TransferError):
-        await operation.host.get_ready(await operation.host.streams.bulk(operation.order))

@@ -91,6 +91,7 @@ class Connector:
         self.waiting = 0  # calls that are held by a limit, which is no stall
         self.grace = 0.0  # extra seconds of silence; the worker clears it when the stream falls idle
         self.flushes = 0  # that the server is thought to be making; the worker clears this too
+        self.pipelines = True  # until the server has failed to answer requests that were sent together
         self._names = names
         self._on_connected: Connected | None = on_connected
         self._began = time.monotonic()
