@@ -110,7 +110,7 @@ async def test_a_body_is_diverted_only_while_aiohttp_holds_none_of_it(http, here
 
 async def test_http_uses_the_session_if_aiohttp_lacks_a_part(far, here, monkeypatch):
     monkeypatch.setattr(aiohttp_shortcut, "_NEEDS", (*aiohttp_shortcut._NEEDS, "_renamed"))
-    monkeypatch.delattr(aiohttp_shortcut.DirectConnection, "_write")
+    monkeypatch.delattr(aiohttp_shortcut, "request_head")
     monkeypatch.delattr(aiohttp_shortcut, "_Diversion")
     await moves_both_ways(far("https"), here)
 

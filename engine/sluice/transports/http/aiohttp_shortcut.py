@@ -7,7 +7,7 @@ is read straight from the socket, since the parser and its queue would copy it t
 import asyncio
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -16,7 +16,7 @@ from yarl import URL
 from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connector
 from sluice.storage.pieces import Writer
-from sluice.transports.http.connection import Body, Connection, Response, StreamedBody
+from sluice.transports.http.connection import Body, Connection, Response, StreamedBody, request_head
 
 _NEEDS = ("set_response_params", "read", "set_exception", "should_close", "_drain_helper")
 _BUFFER_BYTES = 1024 * 1024
@@ -50,15 +50,14 @@ class DirectConnection(Connection):
             return await super()._request(method, url, headers, body)
         handler.set_response_params(skip_payload=method == "HEAD", **self._parser_options())
         origin = f"http://{headers['Host']}" if self._proxy and url.scheme == "http" else ""
-        lines = [f"{method} {origin}{url.raw_path_qs} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
-        head = "\r\n".join(lines).encode()
+        head = request_head(method, origin + url.raw_path_qs, headers)
         sending = go_on = None
         try:
             if body is None or isinstance(body, bytes):
-                self._write(head + (body or b""))
+                self.write(head + (body or b""))
             elif body.is_brief:
                 async for chunk in body.chunks():
-                    self._write(head + chunk)
+                    self.write(head + chunk)
                     head = b""
             else:
                 go_on = asyncio.Event() if "Expect" in headers else None
@@ -77,24 +76,19 @@ class DirectConnection(Connection):
                 self._reusable = False
 
     async def _send(self, head: bytes, body: StreamedBody, go_on: asyncio.Event | None) -> None:
-        self._write(head)
+        self.write(head)
         if go_on:
             await go_on.wait()
         try:
             async for chunk in body.chunks():
-                self._write(chunk)
+                self.write(chunk)
                 if not self.is_connected():
                     return
                 await self._handler._drain_helper()
         except ConnectionError:
-            pass  # see `_write`
+            pass  # see `write`
         except Exception as error:
             self._handler.set_exception(error)
-
-    def _write(self, data: bytes) -> None:
-        """A lost connection is for the reading side to report, since an answer or an alert may say why."""
-        if self._transport and not self._transport.is_closing():
-            self._transport.write(data)
 
     def release(self) -> None:
         if self._handler is not None and self._handler.should_close:
@@ -125,7 +119,8 @@ class DirectConnection(Connection):
             if diversion.unread:
                 self.abort()
         if not diversion.unread:
-            response.content.feed_eof()  # so that the connection can take the next request
+            # So that the connection can take the next request.
+            cast(aiohttp.StreamReader, response.content).feed_eof()
         return True
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
+from sluice.errors import TransferError
 from sluice.network.connector import Connector
 from sluice.storage.pieces import Reader, Writer
 from sluice.tasks import in_thread
@@ -16,6 +17,10 @@ async def receive(response: Response, writer: Writer, connector: Connector, star
     content, connection, taken = response.content, response.connection, len(start)
     if start:
         writer.write(start)
+    if not connection:
+        if data := content.read_nowait():
+            writer.write(data)
+        return
     while writer.remaining:
         data = content.read_nowait(connector.quantum)
         if not data and await connection.divert(response, writer, taken):
@@ -37,6 +42,17 @@ class FileBody:
         self.is_brief = self.size <= min(connector.quantum, _SEND_BYTES)
         self._reader = reader
         self._connector = connector
+
+    def read_at_once(self) -> bytes | None:
+        """All of it, not yet paced, or None if it must go by `chunks`."""
+        if not self.is_brief or self._patient:
+            return None
+        self._reader.rewind()
+        try:
+            data = self._reader.read(self.size)
+        except TransferError:  # `chunks` will meet it too, in the call that it belongs to
+            return None
+        return None if self._reader.has_grown else data
 
     async def chunks(self) -> AsyncIterator[bytes]:
         reader, connector = self._reader, self._connector

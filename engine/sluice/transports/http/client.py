@@ -1,6 +1,7 @@
 """One stream's requests: credentials, proxies and redirects."""
 
 import functools
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from sluice.network.proxies import Proxy, proxy_for
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
 from sluice.transports.http.failures import answer_of, network_error
+from sluice.transports.http.pipeline import Pipeline, Ticket
 from sluice.urls import Origin, Url, escape_illegal
 
 if TYPE_CHECKING:
@@ -56,11 +58,14 @@ class Client:
         self._connector = connector
         self._connections: list[tuple[_Address, Connection]] = []
         self._proxies: dict[_Address, Proxy | None] = {}
-        self.proxy: Proxy | None = None  # of the last request
+        self.proxy: Proxy | None = None  # of the last answer
         self.server = ""  # the Server header of the last answer
         self._digest_logins: dict[str, DigestLogin] = {}  # by authority
+        self._home = _address_of(connector.route.origin)
+        self._pipeline = Pipeline(connector, lambda: self._free_connection(self._home))
 
     async def close(self) -> None:
+        await self._pipeline.close()
         for _, connection in self._connections:
             await connection.close()
 
@@ -73,8 +78,8 @@ class Client:
                 check_takes_question_marks(response)
         response = await self._follow(method, first, headers, body, credentials)
         if response.status in (401, 403) and (renewed := authorization(self._connector.route)) != credentials:
-            response.release()
-            response = await self._follow(method, first, headers, body, renewed)
+            thrown, response = response.thrown, await self._follow(method, first, headers, body, renewed)
+            response.thrown = thrown if response.thrown is None else response.thrown
         return response
 
     async def _follow(
@@ -94,14 +99,16 @@ class Client:
             response = await request(method, target, sent, body, credentials if trusted else None)
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 response.redirects, response.lacked_credentials = redirects, bool(credentials and not trusted)
+                if not response.ok:  # no caller wants its body, which would otherwise cost the connection
+                    await response.discard()
                 return response
             redirects += (response.status,)
+            await response.discard()
             if "Set-Cookie" in response.headers:
                 cookies = cookies or aiohttp.CookieJar(
                     unsafe=True, quote_cookie=False
                 )  # unsafe: for addresses too
                 cookies.update_cookies_from_headers(response.headers.getall("Set-Cookie"), target)
-            await response.discard()
             following = _location(target, response.headers["Location"])
             trusted = self._is_trusted(first, following) and not _downgrades(target, following)
             if "Destination" in headers:
@@ -114,20 +121,36 @@ class Client:
         self, method: str, url: URL, headers: Mapping[str, str], body: Body, credentials: str | None
     ) -> Response:
         """A password goes by Basic, until the server asks for Digest."""
-        if login := self._digest_logins.get(url.raw_authority):
-            credentials = login.authorization(method, url.raw_path_qs)
-        response = await self._request(method, url, headers, body, credentials)
+        if is_new := url.raw_authority not in self._digest_logins:
+            response = await self._request(method, url, headers, body, credentials)
+            if not await self._takes_challenge(response):
+                return response
+        # Digest numbers its requests, so each is signed only once its turn has come.
+        await self._pipeline.enter(Ticket(method, url, headers, body, may_join=False))
+        try:
+            may_be_stale = not is_new or self._pipeline.is_shared
+            while True:
+                signed = self._digest_logins[url.raw_authority].authorization(method, url.raw_path_qs)
+                response = await self._request(method, url, headers, body, signed)
+                if not (may_be_stale and await self._takes_challenge(response)):
+                    return response
+                may_be_stale = False
+        finally:
+            self._pipeline.leave()
+
+    async def _takes_challenge(self, response: Response) -> bool:
         if response.status != 401:
-            return response
+            return False
         from sluice.transports.http.digest_login import DigestLogin
 
         origin = self._connector.route.origin.referrer or self._connector.route.origin
         challenges = response.headers.getall("WWW-Authenticate", ())
         if not (login := DigestLogin.answering(challenges, origin.user or "", origin.password or "")):
-            return response
+            return False
+        self._digest_logins[response.url.raw_authority] = login
+        self._connector.pipelines = False
         await response.discard()
-        self._digest_logins[url.raw_authority] = login
-        return await self._request(method, url, headers, body, login.authorization(method, url.raw_path_qs))
+        return True
 
     def _is_trusted(self, first: URL, target: URL) -> bool:
         if _same_origin(first, target):
@@ -141,7 +164,7 @@ class Client:
         address = url.scheme, url.raw_authority
         if address not in self._proxies:
             self._proxies[address] = proxy_for(url.scheme == "https", url.raw_host or "")
-        proxy = self.proxy = self._proxies[address]
+        proxy = self._proxies[address]
         sent = {"Host": _host_header(*address), **_HEADERS, **headers, **_length_header(method, body)}
         if credentials:
             sent["Authorization"] = credentials
@@ -149,23 +172,49 @@ class Client:
             sent["Proxy-Authorization"] = proxy.authorization
         if not "".join((url.raw_path_qs, *sent.values())).isprintable():
             raise TransferError(Kind.INVALID, "a name holds a character that cannot stand in an HTTP request")
+        ticket = Ticket(method, url, sent, body, may_join=address == self._home and not proxy)
+        if not (response := await self._pipeline.enter(ticket)):
+            try:
+                response = await self._exchange(ticket, address, proxy)
+            except BaseException:
+                self._pipeline.leave()
+                raise
+            response.on_release, response.thrown = self._leave, ticket.thrown
+            if self._connector.pacer:
+                await self._pace_headers(response, sent if body else response.headers)
+        self.proxy, self.server = proxy, response.headers.get("Server", "")
+        return response
+
+    async def _exchange(self, ticket: Ticket, address: _Address, proxy: Proxy | None) -> Response:
+        request, began = (ticket.method, ticket.url, ticket.headers, ticket.body), time.monotonic()
         try:
             response = None
-            if kept := self._free_connection(address):
+            if connection := self._free_connection(address):
                 try:
-                    response = await kept.exchange(method, url, sent, body)
+                    response = await connection.exchange(*request)
                 except NETWORK_ERRORS:
-                    if kept.answered:  # else the server had closed it as idle, and a new one is no retry
+                    if (
+                        connection.answered
+                    ):  # else the server had closed it as idle, and a new one is no retry
                         raise
-            if not response:
-                response = await (await self._connect(address, url)).exchange(method, url, sent, body)
+            if not (connection and response):
+                connection = await self._connect(address, ticket.url, proxy)
+                response = await connection.exchange(*request)
         except NETWORK_ERRORS as error:
-            raise network_error(error, url.host or "", proxy) from None
+            raise network_error(error, ticket.url.host or "", proxy) from None
         self._connector.activity += 1
-        self.server = response.headers.get("Server", "")
-        if self._connector.pacer:
-            await self._pace_headers(response, sent if body else response.headers)
+        if address == self._home:
+            self._pipeline.answered_alone(ticket, connection, response, time.monotonic() - began)
         return response
+
+    def _leave(self) -> None:
+        """A second connection to the origin was opened only because the first held an unread answer."""
+        if len(self._connections) > 1:
+            kept = self._free_connection(self._home)
+            for address, connection in self._connections:
+                if address == self._home and connection.is_free and connection is not kept:
+                    connection.abort()
+        self._pipeline.leave()
 
     def _free_connection(self, address: _Address) -> Connection | None:
         for where, connection in self._connections:
@@ -173,7 +222,7 @@ class Client:
                 return connection
         return None
 
-    async def _connect(self, address: _Address, url: URL) -> Connection:
+    async def _connect(self, address: _Address, url: URL, proxy: Proxy | None) -> Connection:
         """Besides those in use, one connection to the origin is kept: redirects may each lead elsewhere."""
         kept = next((entry for entry in self._connections if entry[1].is_free), None)
         spare = [entry for entry in self._connections if not entry[1].busy and entry is not kept]
@@ -181,12 +230,12 @@ class Client:
             await connection.close()
         self._connections = [entry for entry in self._connections if entry not in spare]
         try:
-            connection = await _connection_class().open(self._connector, url, self.proxy)
+            connection = await _connection_class().open(self._connector, url, proxy)
         except TransferError as error:
-            if not self.proxy:
+            if not proxy:
                 raise
-            error.proxy = self.proxy.fault(connecting=True)
-            raise error.reworded(f"the proxy {self.proxy.url}: {error}") from None
+            error.proxy = proxy.fault(connecting=True)
+            raise error.reworded(f"the proxy {proxy.url}: {error}") from None
         self._connections.append((address, connection))
         return connection
 

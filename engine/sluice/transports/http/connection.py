@@ -6,7 +6,7 @@ import socket
 import ssl
 import struct
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -25,6 +25,7 @@ NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 _SHORT_BODY = 16 * 1024
 _RESET_AT_CLOSE = struct.pack("ii", 1, 0)
+_KEEP_SECONDS = 1e6  # aiohttp does not see bursts, and would close their connection as idle
 _CONTINUE_TIMEOUT = 2.0  # for a server that ignores Expect
 
 
@@ -39,19 +40,35 @@ class StreamedBody(Protocol):
 Body = bytes | StreamedBody | None
 
 
+class Content(Protocol):
+    def read_nowait(self, n: int = -1) -> bytes: ...
+
+    async def read(self, n: int = -1) -> bytes: ...
+
+
+class Borrower(Protocol):
+    def data_received(self, data: bytes) -> None: ...
+
+    def connection_lost(self) -> None: ...
+
+
+def request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+    return "\r\n".join([f"{method} {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]).encode()
+
+
 class Response:
     """The status and headers. Leaving its `with` frees the connection, or drops it if a body is unread."""
 
     def __init__(
         self,
-        connection: Connection,
+        connection: Connection | None,
         method: str,
         url: URL,
         status: int,
         headers: CIMultiDictProxy[str],
-        content: aiohttp.StreamReader,
+        content: Content,
     ) -> None:
-        self.connection = connection
+        self.connection = connection  # None after a burst: the body is in memory, and has been paced
         self.method = method
         self.url = url
         self.status = status
@@ -62,6 +79,8 @@ class Response:
         length = headers.get("Content-Length")  # the parser has checked it
         self.content_length = None if length is None else int(length)
         self.text = b""  # a short body, once it has been discarded
+        self.thrown: int | None = None  # for a replay: the status that a broken burst seemed to give it, or 0
+        self.on_release: Callable[[], None] | None = None
         self._released = False
 
     @property
@@ -80,10 +99,12 @@ class Response:
     @property
     def may_be_cut(self) -> bool:
         """Of a body that has been read: nothing but a break of the TLS connection has shown its end."""
-        return self.ends_with_connection and self.connection.lacks_closing_alert
+        return self.ends_with_connection and bool(self.connection and self.connection.lacks_closing_alert)
 
     async def discard(self) -> None:
         """Reading a short body to its end is cheaper than a new connection."""
+        if self._released:
+            return
         with self, contextlib.suppress(*NETWORK_ERRORS):
             if self.content_length and self.content_length <= _SHORT_BODY and self.method != "HEAD":
                 self.text = await self.content.read()
@@ -93,7 +114,10 @@ class Response:
     def release(self) -> None:
         if not self._released:
             self._released = True
-            self.connection.release()
+            if self.connection:
+                self.connection.release()
+            if self.on_release:
+                self.on_release()
 
     def __enter__(self) -> Response:
         return self
@@ -126,7 +150,11 @@ class _OneSocket(aiohttp.TCPConnector):
 
     def __init__(self, sock: socket.socket, on_connected: Callable[[asyncio.Transport], None]) -> None:
         super().__init__(
-            limit=1, resolver=_NoLookUp(sock), use_dns_cache=False, socket_factory=self._hand_over
+            limit=1,
+            resolver=_NoLookUp(sock),
+            use_dns_cache=False,
+            socket_factory=self._hand_over,
+            keepalive_timeout=_KEEP_SECONDS,
         )
         self.unused: socket.socket | None = sock
         self._on_connected = on_connected
@@ -168,7 +196,9 @@ class Connection(asyncio.Protocol):
     ) -> None:
         self.busy = True
         self.answered = False  # some of the answer to the last request has come
+        self.served = 0  # requests that have been answered
         self.lacks_closing_alert = False
+        self._borrower: Borrower | None = None
         self._head = Head(asks_for_body=True)
         self._error: Exception | None = None  # what broke the connection, or the request's body
         self._socket = sock
@@ -245,14 +275,17 @@ class Connection(asyncio.Protocol):
         finally:
             if timer:
                 timer.cancel()
+        self.served += 1
         self._fail_broken_body()
         return self._response
 
     def _fail_broken_body(self) -> None:
         """aiohttp would take a reset for the end of a body that has no stated length."""
         response = self._response
-        if self._error and response and (response.ends_with_connection or not response.content.is_eof()):
-            response.content.set_exception(self._error)
+        if self._error and response:
+            content = cast(aiohttp.StreamReader, response.content)
+            if response.ends_with_connection or not content.is_eof():
+                content.set_exception(self._error)
 
     def _continue(self) -> None:
         """aiohttp would wait for ever."""
@@ -303,6 +336,24 @@ class Connection(asyncio.Protocol):
         """Write the rest of a body, after the `taken` bytes, if there is a quicker way than `content`."""
         return False
 
+    def write(self, data: bytes) -> None:
+        """A lost connection is for the reading side to report, since an answer or an alert may say why."""
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def set_reading(self, reading: bool) -> None:
+        if self._transport and not self._transport.is_closing():
+            (self._transport.resume_reading if reading else self._transport.pause_reading)()
+
+    def lend(self, borrower: Borrower) -> None:
+        """Until `take_back`, what arrives goes to `borrower`, and aiohttp sees none of it."""
+        self.busy, self._borrower = True, borrower
+
+    def take_back(self, is_reusable: bool) -> None:
+        self.busy, self._borrower = False, None
+        if not is_reusable:
+            self.abort()
+
     def release(self) -> None:
         self.busy, self._response = False, None
         if self._session_response:
@@ -330,7 +381,9 @@ class Connection(asyncio.Protocol):
             self.abort()
             return
         self.answered = True
-        if data := self._head.feed(data):
+        if self._borrower:
+            self._borrower.data_received(data)
+        elif data := self._head.feed(data):
             self._inner.data_received(data)
 
     def pause_writing(self) -> None:
@@ -346,6 +399,8 @@ class Connection(asyncio.Protocol):
         self._disconnected.set()
         self._fail_broken_body()
         self._inner.connection_lost(exc)
+        if self._borrower:
+            self._borrower.connection_lost()
 
     def _read_to_the_closing_alert(self, tls: ssl.SSLObject) -> bool:
         """No event loop tells whether there was one, and uvloop drops what it holds for a paused reader."""

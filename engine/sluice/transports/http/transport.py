@@ -134,15 +134,18 @@ class HttpTransport(Transport):
             response = await self.command("PUT", url, headers := {}, body)
         if response.status == 405 and 303 in response.redirects:  # to a receipt, which takes no PUT
             return Receipt(doubt=unconfirmed(response))
-        hitch = None
+        hitch, replayed = None, response.thrown is not None
         if response.status in _MAYBE_NO_PARENT and not (hitch := await self._make_parent(url)):
             response = await self.command("PUT", url, headers, body)
+            replayed |= response.thrown is not None
         if response.status in _MAYBE_OBSTRUCTED:
             await self._check_for_obstacles(url)
         if hitch and hitch.passing and response.status < 500:  # the PUT's own status would be final
             raise hitch
         if (doubt := unconfirmed(response)) and response.ok:
             return Receipt(doubt=doubt)
+        if replayed and not response.ok and not (refusal := status_error(response, None)).passing:
+            return Receipt(doubt=refusal.message)  # a token that may only create is refused the second time
         self.require(response, 200, 201, 202, 204)
         if reader.unread:
             raise TransferError(Kind.TRANSFER, "the server answered before it had the file", passing=True)
@@ -207,7 +210,9 @@ class HttpTransport(Transport):
         return None
 
     async def remove(self, url: Url) -> None:
-        self.require(await self.command("DELETE", url), 200, 202, 204)
+        response = await self.command("DELETE", url)
+        if response.status != 404 or response.thrown is None:  # or the first sending has removed it
+            self.require(response, 200, 202, 204)
 
     async def remove_tree(self, url: Url) -> None:
         await self.remove(url.child(""))
@@ -244,6 +249,13 @@ class HttpTransport(Transport):
         """A request of whose answer only the status matters."""
         response = await self.client.send(method, url, headers or {}, body)
         await response.discard()
+        # A replayed MOVE finds nothing to move. Its first answer holds, if the source is indeed gone.
+        if (
+            method == "MOVE"
+            and response.thrown in (201, 204)
+            and not (response.ok or await self.kind_at(url))
+        ):
+            response.status = response.thrown
         return response
 
     def require(self, response: Response, *statuses: int) -> None:
