@@ -31,11 +31,15 @@ class Toolbox:
         return measure.gated(prefix, replace(command, words=[str(self.program(entry)), *command.words]))
 
 
+def why_failed(job: Job, status: int) -> str:
+    log = (job.sandbox / measure.LOG).read_text(errors="replace").strip().splitlines()
+    cause = plugins.transfer_error(job.sandbox) or " ".join(log[-2:])
+    return f"{f'signal {-status}' if status < 0 else f'exit {status}'}: {cause[:400]}"
+
+
 def require_success(job: Job, status: int) -> None:
     if status:
-        log = (job.sandbox / measure.LOG).read_text(errors="replace").strip().splitlines()
-        cause = plugins.transfer_error(job.sandbox) or " ".join(log[-2:])
-        raise TrialError(f"{f'signal {-status}' if status < 0 else f'exit {status}'}: {cause[:400]}")
+        raise TrialError(why_failed(job, status))
 
 
 def usage_figures(usage: measure.Usage, payload: int) -> dict[Figure, float]:

@@ -92,6 +92,25 @@ def alter(directory: Path, data: Dataset, share: float) -> None:
             left -= file.write(draw.randbytes(length))
 
 
+def add_other_files(directory: Path, count: int) -> None:
+    for name in _other_names(count):
+        os.mknod(f"{directory}/{name}")
+
+
+def remove_other_files(directory: Path, count: int) -> str | None:
+    """Says so if one had gone already."""
+    for name in _other_names(count):
+        try:
+            os.unlink(f"{directory}/{name}")
+        except FileNotFoundError:
+            return f"{name} was in the directory before, and is gone"
+    return None
+
+
+def _other_names(count: int) -> list[str]:
+    return [f"result-{n:06}.dat" for n in range(count)]
+
+
 def listing(directory: Path) -> set[str]:
     prefix = len(str(directory)) + 1
     return {f"{parent}/{name}"[prefix:] for parent, _, names in os.walk(directory) for name in names}

@@ -1,7 +1,7 @@
 """What a scenario asks for, and what its trials yield."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import Literal
@@ -20,6 +20,18 @@ Figure = Literal[
     "slowest_second",
     "fastest_second",
     "rate_after_fault",
+    "jobs_succeeded",
+    "jobs_failed",
+    "link_use",  # the bytes of the jobs that succeeded, over what a narrow link could carry in that time
+    "logins_per_job",
+    "busy_answers_per_job",  # with status 503
+    "connections_per_job",
+    "most_connections",  # on which any one job sent requests
+    "peak_connections",  # open at once on the origin
+    "bystander_tries",
+    "bystander_failures",
+    "other_share",  # the other flow's, of what the link carried once the job had had time to settle
+    "other_worst_share",  # in any five seconds of that time
 ]
 
 
@@ -88,7 +100,16 @@ class Scenario:
     renamed: bool = False  # nraorsync only: the job runs `mv input output`
     fault: Literal["kill", "nic1", "nic2"] | None = None  # part-way, a client is killed or a card goes down
     traced: bool = False  # follow the rate on the link
+    port: int | None = None  # in place of the scheme's usual one
+    crowd: bool = False  # a bystander uses the server too, and a job that fails is counted
+    other_flow: bool = False  # a long TCP flow is on the link already, in the payload's direction
+    other_files: int | None = None  # in the destination directory already
     baseline: str | None = None  # a scenario that the targets refer to
+
+    def scaled(self, factor: float) -> Scenario:
+        """The number of clients stays, because the servers' limits do."""
+        other_files = self.other_files and max(round(self.other_files * factor), 1)
+        return replace(self, data=self.data.scaled(factor), other_files=other_files)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmarks import BenchmarkError
@@ -15,6 +15,21 @@ from benchmarks.targets import Verdict, judge
 from benchmarks.tools import TOOLS
 
 FORMAT = 1
+# Figures that only some scenarios have. They get tables of their own.
+FURTHER_COLUMNS: dict[Figure, tuple[str, str]] = {
+    "jobs_succeeded": ("Jobs succeed", "g"),
+    "jobs_failed": ("Jobs fail", "g"),
+    "logins_per_job": ("Logins/job", ".2f"),
+    "busy_answers_per_job": ("503s/job", ".1f"),
+    "connections_per_job": ("Connections/job", ".1f"),
+    "most_connections": ("Most of one job", "g"),
+    "peak_connections": ("Peak connections", "g"),
+    "bystander_tries": ("Bystander tries", "g"),
+    "bystander_failures": ("Bystander fails", "g"),
+    "link_use": ("Link use", ".1%"),
+    "other_share": ("Other flow's share", ".1%"),
+    "other_worst_share": ("In its worst 5 s", ".1%"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,7 @@ class Row:
     memory: float | None = None
     speedup: float | None = None  # the best peer's time over this one's
     link: str = ""
+    further: dict[str, str] = field(default_factory=dict)  # cells by heading
 
 
 @dataclass(frozen=True)
@@ -55,7 +71,7 @@ class Report:
             "Best peer / this",
             "Link",
         ]
-        parts = [table(header, [_cells(row) for row in self.rows])]
+        parts = [table(header, [_cells(row) for row in self.rows]), *_further_tables(self.rows)]
         if self.verdicts:
             cells = [[v.scenario, v.target, v.figure, v.outcome] for v in self.verdicts]
             parts.append(table(["Scenario", "Target", "Figure", "Verdict"], cells))
@@ -120,7 +136,11 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def _rows(scenario: Scenario, results: Results) -> Iterator[Row]:
     peers = [entry.name for entry in scenario.entries if TOOLS[entry.tool].peer]
-    best = min(filter(None, (results.median(scenario.name, peer) for peer in peers)), default=None)
+    # A crowd in which jobs failed did less work, so its time is compared with no other.
+    whole = [
+        e.name for e in scenario.entries if not any(results.values(scenario.name, e.name, "jobs_failed"))
+    ]
+    best = min(filter(None, (results.median(scenario.name, p) for p in peers if p in whole)), default=None)
     for entry in results.trials[scenario.name]:
         times, seconds = results.values(scenario.name, entry, "seconds"), results.median(scenario.name, entry)
         if not seconds:
@@ -137,8 +157,13 @@ def _rows(scenario: Scenario, results: Results) -> Iterator[Row]:
             slowest=max(times),
             cpu_per_gib=cpu * GiB / payload if payload >= MiB else None,
             memory=max(results.values(scenario.name, entry, "memory"), default=None),
-            speedup=best and best / seconds,
+            speedup=best / seconds if best and entry in whole else None,
             link=_link(scenario, results, entry),
+            further={
+                heading: format(value, form)
+                for figure, (heading, form) in FURTHER_COLUMNS.items()
+                if (value := results.median(scenario.name, entry, figure)) is not None
+            },
         )
 
 
@@ -148,7 +173,19 @@ def _link(scenario: Scenario, results: Results, entry: str) -> str:
 
     if scenario.traced:
         return f"{megabytes('rate')} MB/s ({megabytes('slowest_second')} to {megabytes('fastest_second')})"
+    if scenario.other_files is not None:
+        return f"{(results.median(scenario.name, entry, 'link_bytes') or 0) / 1000:.1f} kB"
     return f"{megabytes('link_bytes')} MB" if scenario.changed or scenario.clients > 1 else ""
+
+
+def _further_tables(rows: list[Row]) -> Iterator[str]:
+    """One for each set of columns."""
+    tables: dict[tuple[str, ...], list[list[str]]] = {}
+    for row in rows:
+        if row.further:
+            tables.setdefault(tuple(row.further), []).append([row.scenario, row.entry, *row.further.values()])
+    for headings, cells in tables.items():
+        yield table(["Scenario", "Tool", *headings], cells)
 
 
 def _cells(row: Row) -> list[str]:

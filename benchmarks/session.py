@@ -69,7 +69,8 @@ class Session:
         planned = []
         for scenario in scenarios:
             entries = tuple(entry for entry in scenario.entries if not only or entry.name in only)
-            data = replace(scenario.data.scaled(self.scale), seed=self.seed)
+            scenario = scenario.scaled(self.scale)
+            data = replace(scenario.data, seed=self.seed)
             scenario = replace(scenario, entries=entries, data=data, settings={**scenario.settings, **chosen})
             if entries:
                 planned.append(sweep.expand(scenario, self.grid) if self.grid else scenario)

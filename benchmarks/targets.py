@@ -118,6 +118,46 @@ def rate_near(limit: float, tolerance: float, figures: Sequence[Figure], when: s
     return Target(text, measure, lambda x: abs(x) <= tolerance, "{:+.1%}")
 
 
+def at_most(limit: float, figure: Figure, text: str) -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        return max(results.values(scenario, "sluice", figure), default=NO_FIGURE)
+
+    return Target(text, measure, lambda x: x <= limit, "{:.3g}")
+
+
+def bystander_fails_once_in(tries: int) -> Target:
+    """A trial with fewer tries can miss this target, but cannot meet it."""
+
+    def measure(results: Results, scenario: str) -> float | str:
+        failed = results.values(scenario, "sluice", "bystander_failures")
+        made = results.values(scenario, "sluice", "bystander_tries")
+        if not made:
+            return NO_FIGURE
+        if min(made) < tries and all(f * tries <= max(m, tries) for f, m in zip(failed, made, strict=True)):
+            return f"only {min(made):g} tries"
+        return max(f / m for f, m in zip(failed, made, strict=True))
+
+    return Target(f"a bystander fails at most once in {tries}", measure, lambda x: x <= 1 / tries, "{:.1%}")
+
+
+def leaves_a_third() -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        shares = results.values(scenario, "sluice", "other_share")
+        return min(shares, default=NO_FIGURE)
+
+    return Target("the other flow keeps a third of the link", measure, lambda x: x >= 1 / 3, "{:.1%}")
+
+
+def extra_bytes_under(kilobytes: int, baseline: str) -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        crossed = results.values(scenario, "sluice", "link_bytes")
+        usual = results.median(baseline, "sluice", "link_bytes")
+        return (max(crossed) - usual) / 1000 if crossed and usual else NO_FIGURE
+
+    text = f"under {kilobytes} kB more on the link than {baseline}"
+    return Target(text, measure, lambda x: x < kilobytes, "{:+.1f} kB")
+
+
 def survives(entry: str = "sluice") -> Target:
     def measure(results: Results, scenario: str) -> float | str:
         return results.median(scenario, entry) or NO_FIGURE

@@ -8,6 +8,7 @@ from benchmarks.model import Figure
 
 EDGE = 0.002  # this share of the bytes at each end is handshakes and goodbyes, long before or after the rest
 RECOVERY_SECONDS = 2.0
+SHARE_FROM, SHARE_WINDOW = 10.0, 5.0  # seconds
 
 
 def read_counters(net_dev: Path) -> dict[str, tuple[int, int]]:
@@ -29,16 +30,28 @@ class Trace:
         if not self.totals[-1]:
             return {}
         first, last = (_interpolate(self.totals, self.times, self.totals[-1] * s) for s in (EDGE, 1 - EDGE))
-        figures: dict[Figure, float] = {"rate": self._rate(first, last)}
-        if seconds := [self._rate(at, at + 1) for at in self.times if first + 1 <= at <= last - 1]:
+        figures: dict[Figure, float] = {"rate": self.rate(first, last)}
+        if seconds := [self.rate(at, at + 1) for at in self.times if first + 1 <= at <= last - 1]:
             figures |= {"slowest_second": min(seconds), "fastest_second": max(seconds)}
         if fault_time is not None and fault_time + RECOVERY_SECONDS + 1 < last:
-            figures["rate_after_fault"] = self._rate(fault_time + RECOVERY_SECONDS, last)
+            figures["rate_after_fault"] = self.rate(fault_time + RECOVERY_SECONDS, last)
         return figures
 
-    def _rate(self, start: float, end: float) -> float:
+    def rate(self, start: float, end: float) -> float:
         before, after = (_interpolate(self.times, self.totals, at) for at in (start, end))
         return (after - before) / (end - start)
+
+
+def shares(flow: Trace, link: Trace) -> dict[Figure, float]:
+    """One flow's share of a link's bytes. Nothing if the traces end before there is a whole window."""
+    end = link.times[-1]
+
+    def share(start: float, stop: float) -> float:
+        carried = link.rate(start, stop)
+        return carried and flow.rate(start, stop) / carried
+
+    windows = [share(at, at + SHARE_WINDOW) for at in link.times if SHARE_FROM <= at <= end - SHARE_WINDOW]
+    return {"other_share": share(SHARE_FROM, end), "other_worst_share": min(windows)} if windows else {}
 
 
 def _interpolate(xs: list[float], ys: list[float], x: float) -> float:

@@ -14,18 +14,23 @@ from typing import Literal
 
 from benchmarks import BenchmarkError
 
-Side = Literal["client", "origin"]
+Side = Literal["client", "origin", "router"]
+SIDES: tuple[Side, ...] = ("client", "origin", "router")
 
 # "routed" is one address that both cards reach. Unless a socket is bound, the route to it takes nic2.
-SUBNETS = {"direct": 0, "50ms": 1, "nic1": 2, "nic2": 3, "150ms": 4, "routed": 5}
+SUBNETS = {"direct": 0, "50ms": 1, "nic1": 2, "nic2": 3, "150ms": 4, "routed": 5, "50mbit": 6, "100mbit": 7}
 ROUND_TRIPS = {"50ms": 50, "150ms": 150}
+NARROW = {"50mbit": 50 * 10**6, "100mbit": 100 * 10**6}  # bits a second, through the router
+NARROW_ROUND_TRIP, NARROW_QUEUE = 50, 75  # milliseconds
 CARDS: tuple[Literal["nic1", "nic2"], ...] = ("nic1", "nic2")
 PORTS = {"http": 8080, "https": 8443, "davs": 8443, "sftp": 2222, "rsyncssh": 2222, "nraorsync": 2222}
+LOGGED_PORT, LIMITED_PORT = 8444, 8445  # HTTPS with an access log, and with `limit_conn` too
+CONNECTION_LIMIT = 64
 ACCOUNTS = {"bench": 61001, "bench2": 61002}  # they exist only in the bed's own copy of /etc/passwd
 LOGIN = "bench"
 PROGRAMS = ("ip", "tc", "nginx", "sshd", "ssh-keygen", "openssl", "nsenter", "unshare", "setpriv")
 
-_READY = "layout-1"  # raise it when a bed that is already up would no longer do
+_READY = "layout-2"  # raise it when a bed that is already up would no longer do
 _STOCK_TCP = (
     "net.ipv4.tcp_rmem=4096 131072 6291456",
     "net.ipv4.tcp_wmem=4096 16384 4194304",
@@ -38,15 +43,20 @@ user {login}; worker_processes 2; pid {etc}/nginx.pid; error_log {etc}/nginx.log
 events {{ worker_connections 4096; }}
 http {{
   sendfile on; access_log off; client_max_body_size 0; client_body_buffer_size 1m;
+  log_format brief '$msec $connection $status $request_method $uri';
+  limit_conn_zone $server_port zone=everyone:1m;
+{servers}}}
+"""
+_NGINX_SERVER = """\
   server {{
-    listen {http}; listen {https} ssl; root {root};
+    {own}
+    root {root};
     ssl_protocols TLSv1.3; ssl_certificate {etc}/tls.crt; ssl_certificate_key {etc}/tls.key;
     dav_methods PUT DELETE MKCOL MOVE; dav_ext_methods PROPFIND OPTIONS; create_full_put_path on;
     location /memory/ {{ client_body_temp_path {root}/memory/bodies; }}
     location /disk/ {{ client_body_temp_path {root}/disk/bodies; }}
     location /etc/ {{ return 403; }}
   }}
-}}
 """
 _SSHD = """\
 Port {sftp}
@@ -63,7 +73,7 @@ _WITH_ACCOUNTS = 'mount -t overlay -o "lowerdir=$0/accounts:/etc" accounts /etc 
 
 
 def address(link: str, side: Side = "origin") -> str:
-    return f"10.77.{SUBNETS[link]}.{2 if side == 'origin' else 1}"
+    return f"10.77.{SUBNETS[link]}.{SIDES.index(side) + 1}"
 
 
 def call(*command: str | Path) -> str:
@@ -74,6 +84,10 @@ def call(*command: str | Path) -> str:
     if status:
         raise BenchmarkError(f"{' '.join(map(str, command))} failed: {' '.join(text.split())}")
     return text
+
+
+def give(directory: Path, account: str) -> None:
+    call("chown", "-R", f"{ACCOUNTS[account]}:{ACCOUNTS[account]}", directory)
 
 
 @dataclass(frozen=True)
@@ -106,6 +120,14 @@ class Bed:
         return self.root / "disk"
 
     @property
+    def access_log(self) -> Path:
+        return self.etc / "access.log"
+
+    @property
+    def sshd_log(self) -> Path:
+        return self.etc / "sshd.log"
+
+    @property
     def is_up(self) -> bool:
         return (self.etc / _READY).exists() and self._namespace_file("origin").exists()
 
@@ -124,6 +146,11 @@ class Bed:
             words += ["setpriv", f"--reuid={account}", f"--regid={account}", "--clear-groups"]
         return words
 
+    def move_thread(self, side: Side) -> None:
+        """From now on, the calling thread's new sockets are on one host."""
+        with self._namespace_file(side).open() as namespace:
+            os.setns(namespace, os.CLONE_NEWNET)
+
     def ip(self, side: Side, words: str) -> None:
         call("ip", "-n", self.namespace(side), *words.split())
 
@@ -136,12 +163,13 @@ class Bed:
         if missing := [program for program in PROGRAMS if not shutil.which(program)]:
             raise BenchmarkError(f"the test bed needs {', '.join(missing)}: see docs/benchmarks.md")
         self.down()
-        if self._namespace_file("client").exists() or self._namespace_file("origin").exists():
+        if any(self._namespace_file(side).exists() for side in SIDES):
             raise BenchmarkError(f"the name {self.name} is taken outside {self.parent}: change --bed")
         try:
             self._make_directories()
             self._make_credentials()
             self._make_links()
+            self._make_narrow_links()
             self._start_servers()
         except BaseException:
             self.down()
@@ -151,7 +179,7 @@ class Bed:
     def down(self) -> None:
         if not self.root.exists():
             return
-        for side in ("client", "origin"):
+        for side in SIDES:
             if self._namespace_file(side).exists():
                 for pid in call("ip", "netns", "pids", self.namespace(side)).split():
                     with contextlib.suppress(ProcessLookupError):
@@ -187,31 +215,61 @@ class Bed:
     def _make_links(self) -> None:
         sides: tuple[Side, Side] = ("client", "origin")
         client = self.namespace("client")
-        for side in sides:
+        for side in SIDES:
             call("ip", "netns", "add", self.namespace(side))
             call(*self.enter(side), "sysctl", "-qw", *_STOCK_TCP)
             self.ip(side, "link set lo up")
         for link in ("direct", *CARDS):
             self.ip("origin", f"link add {link} type veth peer name {link} netns {client}")
         for link, delay in ROUND_TRIPS.items():
-            script = Path(__file__).with_name("delayline.py")
-            call(*self.enter("origin"), sys.executable, "-I", script, link, client, str(delay))
+            self._start_delay_line("origin", link, delay)
         for side in sides:
             for link in ("direct", *CARDS, *ROUND_TRIPS):
-                self.ip(side, f"address add {address(link, side)}/24 dev {link}")
-                self.ip(side, f"link set {link} addrgenmode none")  # no IPv6 chatter in the counters
-                self.ip(side, f"link set {link} up txqueuelen 10000")
+                self._raise_device(side, link, f"{address(link, side)}/24")
             for card in CARDS:
-                shaping = f"qdisc add dev {card} root tbf rate 1gbit burst 1mb latency 20ms"
-                call("tc", "-n", self.namespace(side), *shaping.split())
+                self._shape(side, card, "rate 1gbit burst 1mb latency 20ms")
         self.ip("origin", f"address add {address('routed')}/32 dev lo")
         for card in CARDS:
             self.restore_card(card)
 
+    def _make_narrow_links(self) -> None:
+        """The queue is on a router: TCP would notice one on its own host, and never fill it."""
+        call(*self.enter("router"), "sysctl", "-qw", "net.ipv4.ip_forward=1")
+        for link, rate in NARROW.items():
+            client, router, inner = address(link, "client"), address(link, "router"), f"{link}-origin"
+            self._start_delay_line("router", link, NARROW_ROUND_TRIP)
+            self.ip("origin", f"link add {link} type veth peer name {inner} netns {self.namespace('router')}")
+            self._raise_device("client", link, f"{client}/24")
+            self._raise_device("router", link, f"{router} peer {client}")
+            self._raise_device("router", inner, f"{router}/24")
+            self._raise_device("origin", link, f"{address(link)}/24")
+            self.ip("origin", f"route add {client} via {router}")
+            for device in (link, inner):
+                self._shape("router", device, f"rate {rate}bit burst 32kb latency {NARROW_QUEUE}ms")
+
+    def _start_delay_line(self, side: Side, link: str, round_trip: int) -> None:
+        script = Path(__file__).with_name("delayline.py")
+        call(*self.enter(side), sys.executable, "-I", script, link, self.namespace("client"), str(round_trip))
+
+    def _raise_device(self, side: Side, device: str, addresses: str) -> None:
+        self.ip(side, f"address add {addresses} dev {device}")
+        self.ip(side, f"link set {device} addrgenmode none")  # no IPv6 chatter in the counters
+        self.ip(side, f"link set {device} up txqueuelen 10000")
+
+    def _shape(self, side: Side, device: str, bucket: str) -> None:
+        call("tc", "-n", self.namespace(side), *f"qdisc add dev {device} root tbf {bucket}".split())
+
     def _start_servers(self) -> None:
-        for name, template in (("nginx.conf", _NGINX), ("sshd.conf", _SSHD)):
-            (self.etc / name).write_text(template.format(etc=self.etc, root=self.root, login=LOGIN, **PORTS))
+        log = f"access_log {self.access_log} brief;"
+        listeners = (
+            f"listen {PORTS['http']}; listen {PORTS['https']} ssl;",
+            f"listen {LOGGED_PORT} ssl; {log}",
+            f"listen {LIMITED_PORT} ssl; {log} limit_conn everyone {CONNECTION_LIMIT};",
+        )
+        servers = "".join(_NGINX_SERVER.format(own=own, etc=self.etc, root=self.root) for own in listeners)
+        (self.etc / "nginx.conf").write_text(_NGINX.format(etc=self.etc, login=LOGIN, servers=servers))
+        (self.etc / "sshd.conf").write_text(_SSHD.format(etc=self.etc, **PORTS))
         Path("/run/sshd").mkdir(exist_ok=True)
         call(*self.enter("origin"), "nginx", "-c", self.etc / "nginx.conf")
         sshd = str(shutil.which("sshd"))  # it insists on an absolute path
-        call(*self.enter("origin"), sshd, "-f", self.etc / "sshd.conf", "-E", self.etc / "sshd.log")
+        call(*self.enter("origin"), sshd, "-f", self.etc / "sshd.conf", "-E", self.sshd_log)

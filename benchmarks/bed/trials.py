@@ -7,12 +7,15 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from benchmarks import datasets, measure
 from benchmarks.bed import cgroup
-from benchmarks.bed.hosts import ACCOUNTS, CARDS, LOGIN, PORTS, Bed, address, call
+from benchmarks.bed.crowd import CrowdWatch, job_figures
+from benchmarks.bed.hosts import ACCOUNTS, CARDS, LOGIN, PORTS, Bed, address, call, give
 from benchmarks.bed.memory import keep_warm
-from benchmarks.clients import Toolbox, TrialError, require_success, usage_figures
+from benchmarks.bed.other_flow import OtherFlow
+from benchmarks.clients import Toolbox, TrialError, require_success, usage_figures, why_failed
 from benchmarks.model import Command, Entry, Figure, Job, Scenario, Trial
 from benchmarks.tools import TOOLS, plugins
 from benchmarks.traffic import Trace, read_counters
@@ -26,6 +29,12 @@ class Delivery:
     job: Job
     source: Path
     destination: Path
+
+
+class Watch(Protocol):
+    def tick(self, seconds: float, pids: list[int]) -> None: ...
+
+    def figures(self) -> dict[Figure, float]: ...
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,9 @@ class BedTrials:
         for directory in (sandbox, mover, destination):
             directory.mkdir()
         local, remote = (source, destination) if scenario.upload else (destination, source)
+        if scenario.crowd and not scenario.upload:  # the access log tells jobs apart by their paths
+            remote = mover / "input"
+            remote.symlink_to(source)
         settings = {
             "ssh.identity_file": str(shutil.copy(self.bed.etc / "key", sandbox / ".key")),
             "ssh.known_hosts": str(self.bed.etc / "known_hosts"),
@@ -66,7 +78,7 @@ class BedTrials:
         if any("node" in key for key in settings):
             settings.setdefault("node.directory", str(work / "node"))
         job = Job(
-            url=self._url(scenario.scheme, scenario.link, remote),
+            url=self._url(scenario, scenario.link, remote),
             local=local,
             names=() if scenario.data.tree else tuple(scenario.data.sizes()),
             upload=scenario.upload,
@@ -74,13 +86,14 @@ class BedTrials:
             settings=settings,
             account=list(ACCOUNTS)[client % scenario.users],
             slot_memory=entry.slot_memory,
-            mirror=self._url(scenario.scheme, "nic2", remote) if scenario.link == "nic1" else None,
+            mirror=self._url(scenario, "nic2", remote) if scenario.link == "nic1" else None,
             small_files=scenario.data.files > 1 and not scenario.data.mixed,
             update=bool(scenario.changed),
         )
         if scenario.changed:
             call("cp", "-a", f"{source}/.", destination)
-        _give(mover, LOGIN)
+        datasets.add_other_files(destination, scenario.other_files or 0)
+        give(mover, LOGIN)
         if scenario.scheme == "nraorsync":
             return self._play_nrao_job(scenario, entry, job, destination)
         if scenario.changed:
@@ -98,7 +111,7 @@ class BedTrials:
         datasets.alter(download.local, scenario.data, scenario.changed)
         name = "output" if scenario.renamed else "input"
         output, destination = download.local.rename(job.sandbox / name), mover_input.with_name(name)
-        upload = replace(job, local=output, url=self._url(scenario.scheme, scenario.link, destination))
+        upload = replace(job, local=output, url=self._url(scenario, scenario.link, destination))
         return Delivery(upload, output, destination)
 
     def _time(self, scenario: Scenario, entry: Entry, deliveries: list[Delivery], work: Path) -> Trial:
@@ -110,31 +123,45 @@ class BedTrials:
             if scenario.fault in CARDS:
                 stack.callback(self.bed.restore_card, scenario.fault)
             _flush(scenario, work)
-            watch = LinkWatch(self.bed, scenario, work)
-            tick = watch.tick if scenario.traced or scenario.fault else None
-            usage = measure.run(commands, self.toolbox.timeout, cgroup=members, on_tick=tick)
+            watches: list[Watch] = []
+            if scenario.crowd:
+                watches.append(stack.enter_context(CrowdWatch(self.bed, scenario, work)))
+            if scenario.other_flow:
+                watches.append(stack.enter_context(OtherFlow(self.bed, scenario)))
+            link = LinkWatch(self.bed, scenario, work)
+            ticking = [*watches, link] if scenario.traced or scenario.fault else watches
+
+            def tick(seconds: float, pids: list[int]) -> None:
+                for watch in ticking:
+                    watch.tick(seconds, pids)
+
+            usage = measure.run(
+                commands, self.toolbox.timeout, cgroup=members, on_tick=tick if ticking else None
+            )
             usage = replace(usage, seconds=usage.seconds + _flush(scenario, work))
-        figures = usage_figures(usage, scenario.data.size) | watch.figures()
+        figures = usage_figures(usage, scenario.data.size) | link.figures()
+        for watch in watches:
+            figures |= watch.figures()
         survivors = list(zip(deliveries, usage.statuses, strict=True))[scenario.fault == "kill" :]
-        for delivery, status in survivors:
-            require_success(delivery.job, status)
-            if TOOLS[entry.tool].moves_files and (
-                wrong := datasets.difference(delivery.source, delivery.destination)
-            ):
-                raise TrialError(wrong)
-        if scenario.fault and watch.fault_time is None:
+        failures = check(scenario, entry, survivors)
+        if scenario.fault and link.fault_time is None:
             raise TrialError("it ended before the fault: raise --scale")
+        if scenario.crowd:
+            figures |= job_figures(scenario, len(failures), usage.seconds)
+        if failures:
+            return Trial(figures, details=f"{len(failures)} failed, the first with {failures[0]}")
         return Trial(figures, details=plugins.developer_data(deliveries[-1].job.sandbox))
 
     def _command(self, entry: Entry, job: Job) -> Command:
         command = self.toolbox.command(entry, job, self.bed.enter("client", job.account))
-        _give(job.sandbox, job.account)
+        give(job.sandbox, job.account)
         return command
 
-    def _url(self, scheme: str, link: str, path: Path) -> str:
+    def _url(self, scenario: Scenario, link: str, path: Path) -> str:
+        scheme = scenario.scheme
         if scheme == "file":
             return path.as_uri()
-        server = f"{address(link)}:{PORTS[scheme]}"
+        server = f"{address(link)}:{scenario.port or PORTS[scheme]}"
         if PORTS[scheme] == PORTS["sftp"]:
             return f"{scheme}://{LOGIN}@{server}{path}"
         return f"{scheme}://{server}/{path.relative_to(self.bed.root)}"
@@ -175,8 +202,18 @@ class LinkWatch:
         return sum(received if self._scenario.upload else sent for received, sent in counters)
 
 
-def _give(directory: Path, account: str) -> None:
-    call("chown", "-R", f"{ACCOUNTS[account]}:{ACCOUNTS[account]}", directory)
+def check(scenario: Scenario, entry: Entry, ended: list[tuple[Delivery, int]]) -> list[str]:
+    """Why jobs failed. Only part of a crowd may, and no job may claim success for wrong bytes."""
+    failures = [why_failed(delivery.job, status) for delivery, status in ended if status]
+    if failures and (not scenario.crowd or len(failures) == len(ended)):
+        raise TrialError(failures[0])
+    for delivery, status in ended:
+        if status or not TOOLS[entry.tool].moves_files:
+            continue
+        gone = datasets.remove_other_files(delivery.destination, scenario.other_files or 0)
+        if wrong := gone or datasets.difference(delivery.source, delivery.destination):
+            raise TrialError(wrong)
+    return failures
 
 
 def _flush(scenario: Scenario, work: Path) -> float:

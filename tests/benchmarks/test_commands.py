@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,17 @@ def test_a_tool_that_claims_success_for_wrong_bytes_gets_no_time(on_bed, workdir
 def test_clients_are_unprivileged_and_have_1024_files(on_bed, workdir):
     impostor(workdir / "rsync", "echo $(id -un) $(ulimit -n); exit 3")
     assert on_bed("speed-sftp-direct", "--scale=1e-9")[1][0]["error"] == "exit 3: bench 1024"
+
+
+@pytest.mark.root
+def test_a_crowd_counts_failed_jobs_and_only_its_own_logins(on_bed, workdir):
+    rsync = shutil.which("rsync")
+    impostor(workdir / "rsync", f'case $PWD in */sandbox[012]) exec {rsync} "$@";; esac; exit 9')
+    status, (trial,) = on_bed("crowd-sftp-down", "--scale=1e-9")
+    figures = trial["figures"]
+    assert (status, figures["jobs_succeeded"], figures["jobs_failed"]) == (0, 3, 57)
+    assert figures["logins_per_job"] == figures["connections_per_job"] == 3 / 60
+    assert figures["bystander_tries"] > 0 == figures["bystander_failures"]
 
 
 def test_memory_and_cpu_include_a_worker_that_its_parent_never_waits_for(harness, workdir):

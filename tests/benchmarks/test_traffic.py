@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.traffic import Trace
+from benchmarks.traffic import Trace, shares
 
 
 def trace(*spells):
@@ -35,3 +35,12 @@ def test_a_share_that_does_not_come_back_shows_after_the_fault():
 def test_a_short_or_empty_trace_claims_nothing_that_it_did_not_see():
     assert set(trace((1.5, 1e6)).figures(fault_time=1)) == {"rate"}
     assert trace((1, 0)).figures() == {}
+
+
+def test_a_flows_share_counts_from_ten_seconds_on():
+    flow = trace((10, 1e5), (6, 6e5), (5, 2e5), (9, 6e5))
+    assert shares(flow, trace((30, 1e6))) == pytest.approx({"other_share": 0.5, "other_worst_share": 0.2})
+
+
+def test_a_job_that_ends_early_yields_no_share():
+    assert shares(trace((14, 5e5)), trace((14, 1e6))) == {}
