@@ -10,7 +10,7 @@ import sluice
 from sluice.hosts.pool import HostPool
 from sluice.network.throttle import Pacer
 from sluice.urls import parse_url
-from tests.faults.harness import PIECE, SIZE, download, first, holds, tuned
+from tests.faults.harness import PIECE, SIZE, download, first, holds, tuned, until
 from tests.support.outcomes import failure, succeeded
 from tests.support.scripted_http import Reply, ScriptedHttp
 
@@ -85,9 +85,12 @@ async def test_a_source_that_fails_gives_way_to_the_next_and_what_has_arrived_is
 ):
     place = http.place()
     files = place.write_tree({"f": SIZE})
+    second = files["f"][PIECE : 2 * PIECE]
 
     async def dying(exchange):
         if exchange.start >= 3 * PIECE:
+            # Before a second piece has come, a failure could also mean that later ranges are refused.
+            await until(lambda: any(second in part.read_bytes() for part in here.glob("*.part")))
             exchange.reply = exchange.cut() if fault == "cut" else Reply(500)
 
     mirrors[0].script = dying

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import hashlib
 import itertools
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -20,6 +22,8 @@ from sluice.transports.contract import SMALL_FILE, UploadSession
 from sluice.transports.http import burst, burst_limits
 from sluice.transports.loading import load_transport
 from sluice.urls import parse_url
+from tests.support.account import new_directory
+from tests.support.apache import Apache
 from tests.support.files import KIB, MIB
 from tests.support.scripted_http import Reply
 
@@ -85,8 +89,11 @@ class Stream:
 async def open_stream(workdir):
     async with contextlib.AsyncExitStack() as stack:
 
-        def make(server, scheme="http", pacer=None):
-            stream = Stream(server.place(scheme), server.settings, workdir, pacer)
+        def make(server, scheme="http", pacer=None, login=""):
+            place = server.place(scheme)
+            stream = Stream(
+                replace(place, base=place.base.replace("//", f"//{login}")), server.settings, workdir, pacer
+            )
             stack.push_async_callback(stream.transport.close)
             return stream
 
@@ -161,6 +168,17 @@ async def test_a_server_without_keep_alive_is_not_shared(start_nginx, open_strea
     contents = stream.files(10)
     assert await stream.get_all(contents) == contents
     assert not stream.connector.pipelines
+
+
+async def test_digest_logs_in_for_calls_that_run_at_once(scratch, workdir, open_stream):
+    (workdir / "users").write_text(f"alice:data:{hashlib.md5(b'alice:data:5ecre7').hexdigest()}\n")
+    rules = f"AuthType Digest\nAuthName data\nAuthUserFile {workdir}/users\nRequire valid-user"
+    modules = ["auth_digest", "authn_core", "authn_file", "authz_user"]
+    with Apache(new_directory(scratch), f"<Location />\n{rules}\n</Location>", modules) as server:
+        stream = open_stream(server, login="alice:5ecre7@")
+        contents = stream.files(10)
+        assert await stream.get_all(contents) == contents
+        assert (stream.connections, stream.connector.pipelines) == (1, False)
 
 
 async def drop(exchange):

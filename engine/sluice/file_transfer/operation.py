@@ -7,13 +7,15 @@ from typing import Any, Concatenate
 
 from sluice.errors import Kind, TransferError
 from sluice.features import ALL, Feature, Features
+from sluice.file_transfer import redirects
 from sluice.hosts.backoff import Backoff, GaveUp, check_restarts, give_up, needs_restart
-from sluice.hosts.host import HostFault
+from sluice.hosts.host import Host, HostFault
 from sluice.hosts.pool import HostPool
 from sluice.hosts.streams import Lease
 from sluice.metadata import Stat
 from sluice.model import Result
 from sluice.transports.contract import Transport
+from sluice.transports.hop import Hop
 from sluice.urls import Url
 
 type Method[**P, T] = Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
@@ -123,17 +125,38 @@ class Operation:
                 await self.recover(error, began)
 
     async def attempt[**P, T](self, lease: Lease, method: Method[P, T], *args: P.args, **_: P.kwargs) -> T:
-        """One call, which gives the lease back. Arguments go by position."""
+        """One call, which gives the lease back. Arguments go by position.
+
+        After a redirect to another server, it goes on under that server's limits.
+        """
         is_outdated = self._revision not in (None, self.host.support.revision)
         lease.is_telling = not (self.on_trial or is_outdated or method in _LOOKS)
+        answer: T | Hop = await self._attempt_on(self.host, lease, method.__name__, args)
+        while isinstance(answer, Hop):
+            answer = await self._follow(answer, lease, method.__name__, args)
+        return answer
+
+    async def _follow(self, hop: Hop, asked: Lease, method: str, args: tuple[Any, ...]) -> Any:
+        """The caller's lease is made to name the new stream, so that a running piece can be found there."""
+        host, since = self._hosts.get(hop.target.origin), self.host.clock()
+        host.patient |= self.host.patient
         try:
-            answer: T = await self.host.attempt(lease, method.__name__, args)
-            return answer
+            lease = await redirects.lease_like(asked, host, self.order, self.on_trial)
+            lease.is_telling = asked.is_telling
+            asked.stream, asked.began, asked.cold = lease.stream, lease.began, lease.cold
+            hop = hop._replace(is_late=lease.began - since >= redirects.LATE_SECONDS)
+            return await self._attempt_on(host, lease, method, (*args, hop))
+        except TransferError as error:
+            raise redirects.as_the_files(error, host) from None
+
+    async def _attempt_on(self, host: Host, lease: Lease, method: str, args: tuple[Any, ...]) -> Any:
+        try:
+            return await host.attempt(lease, method, args)
         finally:
             if (piece := lease.piece) and piece.position > piece.start:
                 result, interface = self.result, lease.stream.interface
                 result.moved += piece.position - piece.start
-                result.streams = max(result.streams, self.host.streams.peak)
+                result.streams = max(result.streams, host.streams.peak)
                 if interface and interface.name not in result.interfaces:
                     result.interfaces += (interface.name,)
 

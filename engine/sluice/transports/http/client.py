@@ -1,67 +1,45 @@
 """One stream's requests: credentials, proxies and redirects."""
 
-import functools
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import aiohttp
 from yarl import URL
 
-from sluice.bounds import MAX_REDIRECTS
 from sluice.errors import Kind, TransferError
 from sluice.network import shortcuts
 from sluice.network.connector import Connector
-from sluice.network.credentials import authorization, host_matches
+from sluice.network.credentials import authorization
 from sluice.network.proxies import Proxy, proxy_for
+from sluice.transports.hop import Hop
+from sluice.transports.http.calls import Calls, Stop, may_be_for_one_use
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
-from sluice.transports.http.failures import answer_of, network_error
+from sluice.transports.http.failures import network_error
 from sluice.transports.http.pipeline import Pipeline, Ticket
-from sluice.urls import Origin, Url, escape_illegal
+from sluice.transports.http.redirects import Address, Chain, address_of, same_origin
+from sluice.transports.http.redirects import wire_url as wire_url
+from sluice.urls import Url
 
 if TYPE_CHECKING:
     from sluice.transports.http.digest_login import DigestLogin
 
 _REDIRECTS = (301, 302, 303, 307, 308)
+_REFUSALS = (400, 401, 403, 404, 410)
 _HEADERS = {"User-Agent": "sluice (HTCondor file transfer)", "Accept": "*/*"}
 _FRAME_BYTES = 66  # Ethernet, IP and TCP headers
-
-_Address = tuple[str, str]  # the scheme and the authority
-
-
-def wire_url(url: Url) -> URL:
-    """`encoded` keeps yarl from rewriting escapes, which would break a signature."""
-    scheme, address = _address_of(url.origin)
-    return URL.build(scheme=scheme, authority=address, path=url.path, query_string=url.query, encoded=True)
-
-
-@functools.lru_cache(64)
-def _address_of(origin: Origin) -> _Address:
-    scheme, address = "https" if origin.traits.tls else "http", origin.address
-    return scheme, address if address.isascii() else URL(f"{scheme}://{address}").raw_authority
-
-
-def redirect_target(url: Url, response: Response) -> Url | None:
-    """Where a request for `url` ended, if it was redirected."""
-    if not response.redirects:
-        return None
-    origin, last = url.origin, response.url
-    if not _same_origin(wire_url(url), last):
-        host = (last.raw_host or "").lower()
-        origin = Origin(last.scheme, host, last.explicit_port, referrer=origin.referrer or origin)
-    return Url(origin, last.raw_path, last.raw_query_string)
 
 
 class Client:
     def __init__(self, connector: Connector) -> None:
         self._connector = connector
-        self._connections: list[tuple[_Address, Connection]] = []
-        self._proxies: dict[_Address, Proxy | None] = {}
+        self._connections: list[tuple[Address, Connection]] = []
+        self._proxies: dict[Address, Proxy | None] = {}
         self.proxy: Proxy | None = None  # of the last answer
         self.server = ""  # the Server header of the last answer
         self._digest_logins: dict[str, DigestLogin] = {}  # by authority
-        self._home = _address_of(connector.route.origin)
+        self.calls = Calls()
+        self._home = address_of(connector.route.origin)
         self._pipeline = Pipeline(connector, lambda: self._free_connection(self._home))
 
     async def close(self) -> None:
@@ -70,52 +48,55 @@ class Client:
             await connection.close()
 
     async def send(self, method: str, url: Url, headers: Mapping[str, str], body: Body = None) -> Response:
-        """The final response. Redirects keep the method and body; a renewed token is tried once."""
-        first = wire_url(url)
+        """The final response. Redirects keep the method and body; a renewed token is tried once.
+
+        So is the first URL, if the target of its redirect has had to wait and is then refused.
+        """
         credentials = authorization(self._connector.route)
-        if has_question_mark(url.path):
-            with await self._follow("HEAD", first, {}, None, credentials) as response:
+        hop, may_stop = self.calls.start_request(method, url)
+        if has_question_mark(url.path) and not hop:
+            with await self._follow("HEAD", url, {}, None, credentials) as response:
                 check_takes_question_marks(response)
-        response = await self._follow(method, first, headers, body, credentials)
-        if response.status in (401, 403) and (renewed := authorization(self._connector.route)) != credentials:
-            thrown, response = response.thrown, await self._follow(method, first, headers, body, renewed)
-            response.thrown = thrown if response.thrown is None else response.thrown
+        response = await self._follow(method, url, headers, body, credentials, hop, may_stop)
+        if response.status not in _REFUSALS:
+            return response
+        renewed = authorization(self._connector.route) if response.status in (401, 403) else credentials
+        is_spent = may_be_for_one_use(url)
+        if renewed == credentials and (
+            is_spent or not (hop and hop.is_late)
+        ):  # or its target may have expired
+            return response
+        hop = hop if is_spent else None
+        thrown, response = response.thrown, await self._follow(method, url, headers, body, renewed, hop)
+        response.thrown = thrown if response.thrown is None else response.thrown
         return response
 
     async def _follow(
-        self, method: str, first: URL, headers: Mapping[str, str], body: Body, credentials: str | None
+        self,
+        method: str,
+        url: Url,
+        headers: Mapping[str, str],
+        body: Body,
+        credentials: str | None,
+        hop: Hop | None = None,
+        may_stop: bool = False,
     ) -> Response:
-        target, trusted = first, True
-        if referrer := self._connector.route.origin.referrer:
-            first = wire_url(Url(referrer, "/"))
-            trusted = self._is_trusted(first, target)
-        redirects: tuple[int, ...] = ()
-        cookies: aiohttp.CookieJar | None = None  # they last for one chain of redirects
-        for _ in range(MAX_REDIRECTS + 1):
-            sent = {**headers, **_cookie_header(cookies, target)} if cookies else headers
-            request = (
-                self._log_in if trusted and credentials and credentials.startswith("Basic") else self._request
+        chain = Chain(url, self._connector.route.settings.auth.trusted_redirects, hop)
+        while True:
+            is_basic = chain.is_trusted and credentials and credentials.startswith("Basic")
+            response = await (self._log_in if is_basic else self._request)(
+                method, chain.target, chain.headers(headers), body, credentials if chain.is_trusted else None
             )
-            response = await request(method, target, sent, body, credentials if trusted else None)
             if response.status not in _REDIRECTS or "Location" not in response.headers:
-                response.redirects, response.lacked_credentials = redirects, bool(credentials and not trusted)
+                response.redirects = chain.statuses
+                response.lacked_credentials = bool(credentials and not chain.is_trusted)
                 if not response.ok:  # no caller wants its body, which would otherwise cost the connection
                     await response.discard()
                 return response
-            redirects += (response.status,)
             await response.discard()
-            if "Set-Cookie" in response.headers:
-                cookies = cookies or aiohttp.CookieJar(
-                    unsafe=True, quote_cookie=False
-                )  # unsafe: for addresses too
-                cookies.update_cookies_from_headers(response.headers.getall("Set-Cookie"), target)
-            following = _location(target, response.headers["Location"])
-            trusted = self._is_trusted(first, following) and not _downgrades(target, following)
-            if "Destination" in headers:
-                headers = {**headers, "Destination": _moved_along(headers["Destination"], target, following)}
-            target = following
-        message = f"the server redirects more than {MAX_REDIRECTS} times"
-        raise TransferError(Kind.TRANSFER, message, http=answer_of(response))
+            chain.follow(response)
+            if may_stop and not same_origin(chain.target, response.url):
+                raise Stop(chain.hop(method))
 
     async def _log_in(
         self, method: str, url: URL, headers: Mapping[str, str], body: Body, credentials: str | None
@@ -152,12 +133,6 @@ class Client:
         await response.discard()
         return True
 
-    def _is_trusted(self, first: URL, target: URL) -> bool:
-        if _same_origin(first, target):
-            return True
-        patterns = self._connector.route.settings.auth.trusted_redirects
-        return not _downgrades(first, target) and host_matches((target.raw_host or "").lower(), patterns)
-
     async def _request(
         self, method: str, url: URL, headers: Mapping[str, str], body: Body, credentials: str | None
     ) -> Response:
@@ -185,7 +160,7 @@ class Client:
         self.proxy, self.server = proxy, response.headers.get("Server", "")
         return response
 
-    async def _exchange(self, ticket: Ticket, address: _Address, proxy: Proxy | None) -> Response:
+    async def _exchange(self, ticket: Ticket, address: Address, proxy: Proxy | None) -> Response:
         request, began = (ticket.method, ticket.url, ticket.headers, ticket.body), time.monotonic()
         try:
             response = None
@@ -208,24 +183,21 @@ class Client:
         return response
 
     def _leave(self) -> None:
-        """A second connection to the origin was opened only because the first held an unread answer."""
-        if len(self._connections) > 1:
-            kept = self._free_connection(self._home)
-            for address, connection in self._connections:
-                if address == self._home and connection.is_free and connection is not kept:
-                    connection.abort()
+        """A stream is one connection. Any other would count against no server's limits, so none is kept."""
+        kept = self._free_connection(self._home)
+        for _, connection in self._connections:
+            if connection.is_free and connection is not kept:
+                connection.abort()
         self._pipeline.leave()
 
-    def _free_connection(self, address: _Address) -> Connection | None:
+    def _free_connection(self, address: Address) -> Connection | None:
         for where, connection in self._connections:
             if where == address and connection.is_free:
                 return connection
         return None
 
-    async def _connect(self, address: _Address, url: URL, proxy: Proxy | None) -> Connection:
-        """Besides those in use, one connection to the origin is kept: redirects may each lead elsewhere."""
-        kept = next((entry for entry in self._connections if entry[1].is_free), None)
-        spare = [entry for entry in self._connections if not entry[1].busy and entry is not kept]
+    async def _connect(self, address: Address, url: URL, proxy: Proxy | None) -> Connection:
+        spare = [entry for entry in self._connections if not (entry[1].busy or entry[1].is_free)]
         for _, connection in spare:
             await connection.close()
         self._connections = [entry for entry in self._connections if entry not in spare]
@@ -257,11 +229,6 @@ def _connection_class() -> type[Connection]:
     return DirectConnection
 
 
-def _cookie_header(jar: aiohttp.CookieJar, url: URL) -> dict[str, str]:
-    cookies = "; ".join(f"{name}={it.coded_value}" for name, it in jar.filter_cookies(url).items())
-    return {"Cookie": cookies} if cookies else {}
-
-
 def _host_header(scheme: str, authority: str) -> str:
     """A signature covers it without the default port."""
     return authority.removesuffix(":443" if scheme == "https" else ":80")
@@ -271,30 +238,3 @@ def _length_header(method: str, body: Body) -> dict[str, str]:
     if body is None:
         return {} if method in ("GET", "HEAD") else {"Content-Length": "0"}
     return {"Content-Length": str(len(body) if isinstance(body, bytes) else body.size)}
-
-
-def _same_origin(one: URL, other: URL) -> bool:
-    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
-
-
-def _downgrades(old: URL, new: URL) -> bool:
-    return old.scheme == "https" and new.scheme != "https"
-
-
-def _moved_along(destination: str, old_source: URL, new_source: URL) -> str:
-    """A MOVE stays within one directory, so its destination goes wherever its source is redirected."""
-    if new_source.name != old_source.name:
-        message = "the server redirects a MOVE to another name, perhaps a login page; check the token"
-        raise TransferError(Kind.UNSUPPORTED, message)
-    directory = new_source.raw_path.rpartition("/")[0]
-    return f"{new_source.origin()}{directory}/{destination.rpartition('/')[2]}"
-
-
-def _location(current: URL, location: str) -> URL:
-    try:
-        target = current.join(URL(escape_illegal(location.partition("#")[0]), encoded=True))
-        if target.scheme in ("http", "https") and target.raw_host and target.port:
-            return target.with_user(None) if target.raw_user else target
-    except ValueError:
-        pass
-    raise TransferError(Kind.TRANSFER, "the server redirects to something that is not an HTTP URL")

@@ -1,6 +1,8 @@
 """`http` and `https`: ranged GETs, and one PUT to the final name."""
 
 import contextlib
+import functools
+import inspect
 import os
 
 from sluice.errors import Kind, TransferError
@@ -18,7 +20,7 @@ from sluice.transports.contract import (
     file_in_the_way,
 )
 from sluice.transports.http.bodies import FileBody, receive
-from sluice.transports.http.client import Client, redirect_target
+from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
 from sluice.transports.http.failures import answer_of, http_date, network_error, no_sure_end, status_error
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, comes_from_a_cache, describe
@@ -30,6 +32,7 @@ from sluice.transports.http.pages import (
     unconfirmed,
 )
 from sluice.transports.http.propfind import propfind
+from sluice.transports.http.redirects import redirect_target
 from sluice.urls import Url
 
 _LARGE_BODY = 8 * MIB  # worth a round trip to avoid sending it twice
@@ -40,13 +43,22 @@ _PART_OR_WHOLE = "what may be only a part, marked as the whole"
 _MAYBE_NO_PARENT = (404, 409, 500)  # nginx answers 500
 _MAYBE_OBSTRUCTED = (*_MAYBE_NO_PARENT, 400, 405)
 _MAYBE_NO_EXPECT = (400, 412, 417, 501)
+_OWN_SCHEMES = ("http", "https", "dav", "davs")
+_CALLS = [name for name, method in vars(Transport).items() if inspect.iscoroutinefunction(method)]
 _NO_CODING = {"Accept-Encoding": "identity"}
 
 
 class HttpTransport(Transport):
+    """Its calls may run at once, as `pipeline.py` arranges, and each may return a `Hop`."""
+
     def __init__(self, connector: Connector) -> None:
         super().__init__(connector)
         self.client = Client(connector)
+        if (
+            connector.route.origin.scheme in _OWN_SCHEMES
+        ):  # the target's transport would not know another's calls
+            for name in _CALLS:
+                setattr(self, name, functools.partial(self.client.calls.run, getattr(self, name)))
 
     async def close(self) -> None:
         await self.client.close()
@@ -277,7 +289,11 @@ def _describe(url: Url, response: Response) -> tuple[Stat, int, int | None]:
     stat, start, length = describe(response)
     if url.query:
         stat = stat._replace(expires_in=seconds_left(url.query, http_date(response.headers.get("Date"))))
-    return stat._replace(source=redirect_target(url, response)) if response.redirects else stat, start, length
+    return (
+        stat._replace(source=redirect_target(url, response.url)) if response.redirects else stat,
+        start,
+        length,
+    )
 
 
 async def _refuse_pages(url: Url, response: Response, writer: Writer) -> bytes:
