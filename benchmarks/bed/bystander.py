@@ -9,10 +9,12 @@ from benchmarks.bed.hosts import PORTS, Bed, address, call, give
 from benchmarks.model import Figure, Scenario
 
 ACCOUNT = "bench2"
-INTERVAL = 1 / 3  # the least time from the start of one try to that of the next
+INTERVAL = 0.5  # the least time from the start of one try to that of the next
+# One at a time makes too few tries on a slow server. Many would fill sshd's ten login slots by themselves.
+AT_ONCE = 2
 PATIENCE_SECONDS = 30
-# One try for each line of input. Tries that overlapped would fill sshd's login slots by themselves.
-_LOOP = f'while read go; do timeout {PATIENCE_SECONDS} "$@" </dev/null >/dev/null 2>&1; echo $?; done'
+# One try for each line of input.
+_LOOP = f'while read go; do (timeout {PATIENCE_SECONDS} "$@" >/dev/null 2>&1; echo $?) </dev/null & done'
 
 
 class Bystander:
@@ -27,19 +29,20 @@ class Bystander:
         self._loop = subprocess.Popen(
             [*host, "sh", "-c", _LOOP, "sh", *words], bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
-        self._due, self._trying = 0.0, False
+        self._due, self._trying = 0.0, 0
         self.statuses: list[int] = []
 
     def tick(self, seconds: float) -> None:
         assert self._loop.stdin and self._loop.stdout
         if self._trying and select.select([self._loop.stdout], [], [], 0)[0]:
             self.statuses.append(int(self._loop.stdout.readline()))
-            self._trying = False
-        if not self._trying and seconds >= self._due:
+            self._trying -= 1
+        if self._trying < AT_ONCE and seconds >= self._due:
             self._loop.stdin.write(b"\n")
-            self._due, self._trying = seconds + INTERVAL, True
+            self._due, self._trying = seconds + INTERVAL, self._trying + 1
 
     def finish(self) -> None:
+        """The last tries hold the pipe open until they end."""
         self.statuses += [int(status) for status in self._loop.communicate()[0].split()]
 
     def figures(self) -> dict[Figure, float]:
