@@ -19,7 +19,7 @@ ABOUT_NAMES = ["move", "move_of_real_files", "move_over_a_file", "dot_files", "p
 
 
 def bytes_received(server):
-    return sum(len(exchange.body) for exchange in server.requests("PUT"))
+    return sum(len(exchange.body) for exchange in server.requests("PUT") if exchange.path.suffix != ".marker")
 
 
 @pytest.mark.parametrize("status", [400, 403, 404, 412, 500, 502, None])

@@ -12,6 +12,7 @@ import pytest
 import uvloop
 
 from sluice import Download, Kind, Options, Upload
+from sluice.storage.partial import name_key
 from sluice.workers.remote import RemoteWorker
 from tests.faults.harness import (
     SIZE,
@@ -159,11 +160,14 @@ async def test_a_put_that_lands_after_its_cancellation_is_still_removed(http, he
     place, overtaken = http.place("dav"), asyncio.Event()
     write_tree(here, {"f": 1000})
 
+    def is_about_the_file(exchange):
+        return exchange.path.name.startswith(f".sluice-{name_key('f')}-")
+
     async def script(exchange):
-        if exchange.method == "PUT":
+        if exchange.method == "PUT" and is_about_the_file(exchange):
             await exchange.receive()
             await overtaken.wait()
-        elif exchange.method == "DELETE":
+        elif exchange.method == "DELETE" and is_about_the_file(exchange):
             await exchange.prepare()
             overtaken.set()
 
@@ -172,7 +176,10 @@ async def test_a_put_that_lands_after_its_cancellation_is_still_removed(http, he
     await until(lambda: any(len(put.body) == 1000 for put in http.requests("PUT")))
     task.cancel()
     await asyncio.wait([task])
-    assert [delete.reply.status for delete in http.requests("DELETE")] == [404, 204]
+    assert [delete.reply.status for delete in http.requests("DELETE") if is_about_the_file(delete)] == [
+        404,
+        204,
+    ]
     assert read_tree(place.path) == {}
 
 

@@ -77,7 +77,7 @@ async def upload_a_part(server, here, home):
         lambda: any(path.stat().st_size for path in journals(home)),
     )
     server.relay.fate = lambda _: Fate()
-    assert len(os.listdir(server.place.path)) == 1
+    assert [it.suffix for it in server.place.path.iterdir() if it.suffix != ".marker"] == [".part"]
 
 
 @with_and_without_workers
@@ -360,7 +360,7 @@ async def test_an_upload_goes_on_only_from_what_it_left(far, here, home, change)
     server = far("sftp", relayed=True)
     write_aged(here / "f", SIZE)
     await upload_a_part(server, here, home)
-    (partial,) = server.place.path.iterdir()
+    (partial,) = server.place.path.glob("*.part")
     if change == "source":
         rewrite(here / "f", OTHER)
     elif change != "none":

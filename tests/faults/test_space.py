@@ -107,7 +107,7 @@ async def test_patience_with_a_full_http_server_has_an_end(http, here, patient):
         http, place, here, attempts=2, upload_patience="0.5 s", options=Options(patient=patient)
     )
     assert "server's disk" in failure([result], Kind.NO_SPACE)
-    assert (len(http.requests("PUT")) > 2) == patient
+    assert (sum(put.path.suffix != ".marker" for put in http.requests("PUT")) > 2) == patient
 
 
 @pytest.mark.parametrize("step", ["write", "fsync"])

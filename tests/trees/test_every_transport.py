@@ -141,8 +141,8 @@ async def test_where_there_are_no_links_the_targets_bytes_go_up(mover, workdir):
 async def test_a_link_that_has_no_bytes_to_send_fails_alone(mover, workdir, target, kind):
     sent = write_tree(workdir, {"a/f": 10})
     (workdir / "a/link").symlink_to(target)
-    assert (await mover.result(Upload(workdir, mover.place.url()))).error.kind is kind
-    assert mover.place.read_tree() == sent
+    assert (await mover.result(Upload(workdir, mover.place.url("new")))).error.kind is kind
+    assert mover.place.read_tree("new") == sent
 
 
 @pytest.mark.parametrize("mover", ["sftp", "rsyncssh", "rrsync", "dav"], indirect=True)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from sluice.batch.transfer import Transfer
 from sluice.batch.uploaded_tree import UploadedTree
+from sluice.file_transfer.leftovers import Leftovers
+from sluice.file_transfer.markers import Output
 from sluice.model import Upload
 from sluice.urls import Url, file_url
 
@@ -24,6 +26,12 @@ def group_uploads(transfers: Iterable[Transfer]) -> None:
                 transfer.tree.directories.append(transfer.destination)
         elif (named or directories) and transfer.source.name == transfer.destination.name:
             transfer.tree = grouping.tree_of(transfer.source.parent, transfer.destination.parent, named)
+
+
+def announce_uploads(transfers: Iterable[Transfer], leftovers: Leftovers) -> None:
+    for it in transfers:
+        if isinstance(it.request, Upload):
+            leftovers.expect(Output(it.source.file_path, it.destination, it.request.recursive))
 
 
 class _Grouping:

@@ -24,7 +24,6 @@ from sluice.file_transfer.verification import Verified
 from sluice.hosts.backoff import GaveUp
 from sluice.metadata import Stat
 from sluice.model import Upload
-from sluice.storage.pieces import UNBOUNDED
 from sluice.transports.contract import UploadSession
 from sluice.urls import LOCAL, Url
 
@@ -117,7 +116,7 @@ class Mover:
         destination = file.destination
         if not stage:
             return await self._copy_here(file, operation, destination), None
-        temporary = self.leftovers.temporary_for(operation, destination.parent, destination.name, UNBOUNDED)
+        temporary = self.leftovers.temporary_for(operation, destination, file.listed_size or 0)
         moved = await self._copy_here(file, operation, temporary)
         return moved, Uncommitted(UploadSession(destination, moved.stat, temporary))
 

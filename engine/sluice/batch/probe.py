@@ -55,16 +55,18 @@ async def _check_writable(operation: Operation) -> None:
 async def _nearest_directory(operation: Operation, url: Url) -> Url:
     """The one at `url`, or else the first above it that is not known to be missing."""
     while url.path != "/":
+        once = operation.branch(url, final=lambda _: True)
         try:
-            stat = await operation.branch(url, final=lambda _: True).stat()
+            kind = await once.call(Transport.kind_of, url)  # over HTTP, `stat` would fetch its index page
+            if kind == "link":
+                kind = (await once.stat()).kind
         except TransferError as error:
-            if error.kind is not Kind.NOT_FOUND:
-                return url
-            url = url.parent
-        else:
-            if stat.kind == "file" and url.origin.traits.has_modes:
-                raise file_in_the_way(url.file_path)
+            kind = None if error.kind is Kind.NOT_FOUND else "other"
+        if kind == "file" and url.origin.traits.has_modes:
+            raise file_in_the_way(url.file_path)
+        if kind:
             return url
+        url = url.parent
     return url
 
 

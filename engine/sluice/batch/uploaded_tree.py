@@ -7,7 +7,7 @@ from sluice.file_transfer.operation import Operation
 from sluice.file_transfer.temporary_names import TemporaryNames
 from sluice.storage.partial import TEMPORARY_NAME
 from sluice.tasks import for_each
-from sluice.transports.contract import Transport
+from sluice.transports.contract import FEW_ENTRIES, Transport
 from sluice.urls import Url
 
 
@@ -50,8 +50,8 @@ class UploadedTree:
                     self._missing.add(directory)
 
         try:
-            listing = await operation.call(Transport.list, self.root, False)
-            self.together = not all(TEMPORARY_NAME.fullmatch(name) for name, _ in listing)
+            listing, is_whole = await operation.call(Transport.glance, self.root, FEW_ENTRIES, True)
+            self.together = not (is_whole and all(TEMPORARY_NAME.fullmatch(name) for name, _ in listing))
         except TransferError as error:
             self.is_new = error.kind is Kind.NOT_FOUND
             self.together = not self.is_new

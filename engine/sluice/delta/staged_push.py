@@ -33,18 +33,22 @@ class StagedPush(Push):
         leftovers = self.mover.leftovers
         for file in self.files:  # a killed run's stage may be named for any of them
             leftovers.supersede(self.operation, self.roots.remote, file.name, file.size)
-        stage = leftovers.temporary_for(self.operation, self.roots.remote, self.files[0].name, 0)
+        stage = leftovers.stage_in(self.operation, self.roots.remote, self.files[0].name)
         try:
             unchanged, error = await self._fill(stage)
             steady = await self.those_steady()
             await self._collect(stage, [file for file in steady if file.name not in unchanged])
         except BaseException:
-            await to_the_end(briefly(self.operation.without_retries().call(Transport.remove_tree, stage)))
+            await to_the_end(self._remove(stage))
             raise
         for file in steady:
             if file.name in unchanged:
                 self.mover.delivered(file, Verified(file.stat, CHECKS))
         return error
+
+    async def _remove(self, stage: Url) -> None:
+        if not await briefly(self.operation.without_retries().call(Transport.remove_tree, stage)):
+            self.mover.leftovers.left_behind(stage)
 
     async def _fill(self, stage: Url) -> tuple[set[str], TransferError | None]:
         """Returns the names that the destination has as they should be."""
@@ -60,9 +64,7 @@ class StagedPush(Push):
 
     async def _collect(self, stage: Url, files: list[PlannedFile]) -> None:
         operation, temporary_for = self.operation, self.mover.leftovers.temporary_for
-        temporaries = {
-            it: temporary_for(operation, it.remote.parent, it.remote.name, it.size) for it in files
-        }
+        temporaries = {it: temporary_for(operation, it.remote, it.size) for it in files}
         names = {it: posixpath.join(posixpath.dirname(it.name), url.name) for it, url in temporaries.items()}
         moves = [(file.name, name) for file, name in names.items()]
         await operation.call(RsyncCalls.empty_stage, stage, moves, [file.name for file in self.files])

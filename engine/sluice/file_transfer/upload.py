@@ -66,7 +66,9 @@ class FileUpload:
                 self._file.close()
                 if self._journal:
                     self._journal.close(keep or bool(self.staged and self.staged.journal))
-                if self._open_session and not keep:
+                if self._open_session and keep:
+                    self._leftovers.left_behind(self._open_session.target)
+                elif self._open_session:
                     await to_the_end(self._abort())
 
     async def _upload(self, stage: bool) -> Verified:
@@ -149,11 +151,11 @@ class FileUpload:
         operation, url = self._operation, session.url
         if not (self._renames and Feature.TEMPORARY_NAMES in session.features):
             return session
-        directory = url.parent
+        self._leftovers.post_marker(operation, url.origin)  # now, to share the round trip of the check
         if not self._names.is_sure_of(operation.host):
             with operation.host.streams.expecting(self._size):
-                await self._names.check(operation, directory, self._size > operation.host.first_piece)
-        temporary = self._leftovers.temporary_for(operation, directory, url.name, self._size)
+                await self._names.check(operation, url.parent, self._size > operation.host.first_piece)
+        temporary = self._leftovers.temporary_for(operation, url, self._size)
         self._open_session = session._replace(temporary=temporary)
         return self._open_session
 

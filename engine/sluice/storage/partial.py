@@ -16,7 +16,7 @@ from sluice.metadata import Stat, settling_time
 from sluice.storage import lacking
 from sluice.storage.pieces import OpenFile
 
-TEMPORARY_NAME = re.compile(r"\.sluice-([0-9a-f]{16})(-[0-9a-f]{12})?\.(part|journal)")
+TEMPORARY_NAME = re.compile(r"\.sluice-([0-9a-f]{16})(-[0-9a-f]{12})?\.(part|journal|marker)")
 _OPEN = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -32,8 +32,8 @@ def name_key(name: str) -> str:
     return f"{zlib.crc32(raw):08x}{zlib.adler32(raw):08x}"
 
 
-def unique_name(name: str) -> str:
-    return f".sluice-{name_key(name)}-{os.urandom(6).hex()}.part"
+def unique_name(name: str, random_hex: str | None = None) -> str:
+    return f".sluice-{name_key(name)}-{(random_hex or os.urandom(6).hex())[:12]}.part"
 
 
 def open_locked(path: str, mode: int, only_new: bool = False) -> Locked | None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sluice.errors import HttpAnswer, Kind, TransferError
 from sluice.features import ALL, Features
-from sluice.metadata import Stat
+from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
 from sluice.storage.pieces import Reader, Writer
 from sluice.urls import Url
@@ -13,6 +13,13 @@ Listing = list[tuple[str, Stat]]
 
 # A file up to this size comes in one read. After a larger one, the coordinator looks at the source again.
 SMALL_FILE = 256 * 1024
+FEW_ENTRIES = 200  # what OpenSSH lists in one round trip
+MARKER_BYTES = 32 * 1024  # any SFTP server reads or writes so many at once
+
+
+class Glance(NamedTuple):
+    entries: Listing
+    is_whole: bool  # but for names that the server hides
 
 
 class PartRules(NamedTuple):
@@ -40,6 +47,7 @@ class UploadSession(NamedTuple):
     tags: tuple[str, ...] = ()  # of the parts' receipts, in order; the commit has them
     features: Features = ALL
     slow: bool = False  # an earlier try met silence, so the store gets longer to flush
+    replaces: bool = False  # a file has been seen at `url`
 
     @property
     def target(self) -> Url:
@@ -95,9 +103,17 @@ class Transport:
         """
         raise unsupported("list a directory")
 
-    async def glance(self, url: Url) -> Listing:
-        """Some of a directory's entries, at a cost to the server that does not grow with their number."""
-        return []
+    async def glance(self, url: Url, most: int, spare_server: bool = True) -> Glance:
+        """Up to about `most` of a directory's entries, at a cost that does not grow with the rest.
+
+        Without `spare_server`, a server that may read them all before it answers is asked too.
+        """
+        await self.stat(url)
+        return Glance([], is_whole=False)
+
+    async def kind_of(self, url: Url) -> FileKind | None:
+        """None for nothing, and "other" if the server will not say. It follows no link, and lists nothing."""
+        return "other"
 
     async def get(self, writer: Writer, url: Url, features: Features) -> None:
         """Call `writer.begin`, then write until `writer.end`, which may drop meanwhile.
@@ -150,6 +166,20 @@ class Transport:
 
     async def try_writing(self, url: Url) -> None:
         """Raise if a file of this new name is refused. Leave nothing: where that is not sure, do not try."""
+
+    async def read_marker(self, url: Url) -> bytes:
+        """The first MARKER_BYTES of a file, or none if it is missing. Raise if it could not be removed."""
+        raise unsupported("keep a marker")
+
+    async def write_marker(self, url: Url, text: bytes) -> None:
+        """Create or replace it, but not its directory. Its name is no secret, so never follow a link."""
+        raise unsupported("keep a marker")
+
+    async def add_to_marker(self, url: Url, text: bytes) -> bytes:
+        """Returns what it held. As one call, this cannot end up behind a large file on the only stream."""
+        before = await self.read_marker(url)
+        await self.write_marker(url, (before + text)[-MARKER_BYTES:])
+        return before
 
     async def remove(self, url: Url) -> None:
         raise unsupported("remove a file")

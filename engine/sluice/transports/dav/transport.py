@@ -5,17 +5,28 @@ from collections.abc import AsyncIterator
 
 from sluice.errors import Kind, TransferError
 from sluice.features import Feature, Features
-from sluice.transports.contract import Listing, UploadSession, directory_in_the_way, file_in_the_way
+from sluice.metadata import FileKind
+from sluice.storage.partial import unique_name
+from sluice.transports.contract import (
+    MARKER_BYTES,
+    Glance,
+    Listing,
+    UploadSession,
+    directory_in_the_way,
+    file_in_the_way,
+)
 from sluice.transports.http.client import wire_url
-from sluice.transports.http.connection import Response
+from sluice.transports.http.connection import NETWORK_ERRORS, Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
+from sluice.transports.http.failures import network_error
 from sluice.transports.http.pages import looks_like_a_file, may_be_an_index, unconfirmed
-from sluice.transports.http.propfind import propfind
+from sluice.transports.http.propfind import Found, propfind
 from sluice.transports.http.transport import EXPECT, HttpTransport
 from sluice.urls import Url
 
 _GETS_OF_A_DIRECTORY = (400, 403, 404, 405, 409, 501)
 _DESTINATION_EXISTS = (409, 412)
+_ENTRY_BYTES = 64  # what an entry adds to the size of its directory, on common file systems
 _HIDDEN = (
     "the server is nginx, which lists no names that start with a dot, so the tree could arrive short; "
     "if it has no such names, put dav.no_dot_files = true in the settings (for a job, in sluice.toml)"
@@ -43,23 +54,47 @@ class DavTransport(HttpTransport):
         return False
 
     async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
-        asked, entries, hides_dot_files = await propfind(self.client, self.connector, url.child(""), "1")
-        if not entries:
-            raise TransferError(Kind.TRANSFER, "the server's listing lacks even the directory itself")
-        # A server behind a proxy may know the directory by another path: it is then the shortest one listed.
-        base = asked
-        if not any(asked in (path, path.rpartition("/")[0]) for path, _ in entries):
-            base = min((path for path, stat in entries if stat.kind == "directory"), key=len, default=asked)
-        listing = []
-        for path, stat in entries:
-            parent, _, name = path.rpartition("/")
-            if path != base and parent != base:
-                raise TransferError(Kind.TRANSFER, f"the server lists {path}, which is not in this directory")
-            if path != base:
-                listing.append((name, stat))
-        if hides_dot_files and need_dot_files and not any(name.startswith(".") for name, _ in listing):
+        found = await propfind(self.client, self.connector, url.child(""), "1")
+        listing = _by_name(found)
+        if found.hides_dot_files and need_dot_files and not any(name.startswith(".") for name, _ in listing):
             raise TransferError(Kind.UNSUPPORTED, _HIDDEN)
         return listing
+
+    async def glance(self, url: Url, most: int, spare_server: bool = True) -> Glance:
+        """A server may build a whole listing before it sends any. Only some tell a directory's size."""
+        itself = (await propfind(self.client, self.connector, url.child(""), "0")).entries
+        size = itself[0][1].size if itself else None
+        if size > most * _ENTRY_BYTES if size else spare_server:
+            return Glance([], is_whole=False)
+        found = await propfind(self.client, self.connector, url.child(""), "1", most)
+        return Glance(_by_name(found), found.is_whole)
+
+    async def kind_of(self, url: Url) -> FileKind | None:
+        kind = await self.kind_at(url)
+        return None if kind == "other" and (await self.command("HEAD", url)).status == 404 else kind
+
+    async def read_marker(self, url: Url) -> bytes:
+        self.require(
+            await self.command("DELETE", url.parent.child(unique_name(url.name))), 200, 204, 404, 410
+        )
+        with await self.client.send("GET", url, {"Cache-Control": "no-cache"}) as response:
+            if response.status in (404, 410):
+                await response.discard()
+                return b""
+            self.require(response, 200)
+            text = b""
+            try:
+                while len(text) < MARKER_BYTES and (more := await response.content.read(MARKER_BYTES)):
+                    text += more
+            except NETWORK_ERRORS as error:
+                raise network_error(error, response.url.host or "", self.client.proxy) from None
+            return text[:MARKER_BYTES]
+
+    async def write_marker(self, url: Url, text: bytes) -> None:
+        response = await self.command("PUT", url, body=text)
+        if response.status == 409:
+            raise TransferError(Kind.NOT_FOUND, "the server has no such directory")
+        self.require(response, 200, 201, 202, 204)
 
     async def make_directory(self, url: Url, mode: int = 0o777) -> bool:
         refusal = None
@@ -87,8 +122,8 @@ class DavTransport(HttpTransport):
 
     async def commit(self, session: UploadSession) -> None:
         temporary, url = session.target, session.url
-        response = await self._move(temporary, url, overwrite=False)
-        if response.status >= 300 and response.status not in (401, 429, 503):
+        response = None if session.replaces else await self._move(temporary, url, overwrite=False)
+        if not response or (response.status >= 300 and response.status not in (401, 429, 503)):
             if await self.kind_at(url) == "directory":  # an overwriting MOVE would delete all that it holds
                 raise directory_in_the_way()
             response = await self._move(temporary, url, overwrite=True)
@@ -125,6 +160,23 @@ class DavTransport(HttpTransport):
             made, response = url.child(""), await self.command("MKCOL", url.child(""))
         self.require(response, 200, 201, 202, 204)
         await self.remove(made)
+
+
+def _by_name(found: Found) -> Listing:
+    base, entries = found.path, found.entries
+    if not entries:
+        raise TransferError(Kind.TRANSFER, "the server's listing lacks even the directory itself")
+    # A server behind a proxy may know the directory by another path: it is then the shortest one listed.
+    if not any(base in (path, path.rpartition("/")[0]) for path, _ in entries):
+        base = min((path for path, stat in entries if stat.kind == "directory"), key=len, default=base)
+    listing = []
+    for path, stat in entries:
+        parent, _, name = path.rpartition("/")
+        if path != base and parent != base:
+            raise TransferError(Kind.TRANSFER, f"the server lists {path}, which is not in this directory")
+        if path != base:
+            listing.append((name, stat))
+    return listing
 
 
 class _Invited(Exception):

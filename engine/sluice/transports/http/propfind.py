@@ -1,6 +1,7 @@
 """WebDAV's question of what is at a URL, or in it."""
 
 import codecs
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -34,22 +35,26 @@ class Found(NamedTuple):
     path: str  # that answered
     entries: Listing  # each under its whole path
     hides_dot_files: bool
+    is_whole: bool
 
 
-async def propfind(client: Client, connector: Connector, url: Url, depth: str) -> Found:
+async def propfind(
+    client: Client, connector: Connector, url: Url, depth: str, most: float = math.inf
+) -> Found:
+    """The answer is cut short once it has had more than `most` entries."""
     headers = {"Depth": depth, "Content-Type": "application/xml", "Accept-Encoding": "identity"}
     with await client.send("PROPFIND", url, headers, _PROPFIND) as response:
         if response.status != 207:
             raise status_error(response, client.proxy)
         try:
-            return await _read(response, connector)
+            return await _read(response, connector, most)
         except NETWORK_ERRORS as error:
             raise network_error(error, response.url.host or "", client.proxy) from None
         except (ParseError, ValueError, LookupError) as error:  # the last two for its encoding
             raise TransferError(Kind.TRANSFER, f"the server's listing is malformed: {error}") from None
 
 
-async def _read(response: Response, connector: Connector) -> Found:
+async def _read(response: Response, connector: Connector, most: float) -> Found:
     parser: XMLPullParser[Element] = XMLPullParser(["end"])
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
@@ -72,9 +77,12 @@ async def _read(response: Response, connector: Connector) -> Found:
             raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
         if size > MAX_LISTING_BYTES:
             raise past_limit("the number of bytes in one listing", MAX_LISTING_BYTES)
-    parser.close()
-    entries += _entries(parser, literal)
-    return Found(_path_of(response.url.raw_path), entries, hides_dot_files(start))
+        if len(entries) > most:
+            break
+    else:
+        parser.close()
+        entries += _entries(parser, literal)
+    return Found(_path_of(response.url.raw_path), entries, hides_dot_files(start), is_whole=not data)
 
 
 def _path_of(href: str) -> str:

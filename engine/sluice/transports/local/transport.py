@@ -10,7 +10,7 @@ from collections.abc import Callable
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import local_errors
 from sluice.features import ALL, Features
-from sluice.metadata import Stat, has_changed, local_stat
+from sluice.metadata import FileKind, Stat, has_changed, kind_of, local_stat
 from sluice.network.connector import Connector
 from sluice.schemes import MIB
 from sluice.storage import libc
@@ -18,7 +18,16 @@ from sluice.storage.lacking import flush, unless_unsupported
 from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
 from sluice.storage.pieces import Reader, Writer, changed
 from sluice.tasks import in_thread
-from sluice.transports.contract import Listing, Receipt, Transport, UploadSession, file_in_the_way, past_limit
+from sluice.transports.contract import (
+    MARKER_BYTES,
+    Glance,
+    Listing,
+    Receipt,
+    Transport,
+    UploadSession,
+    file_in_the_way,
+    past_limit,
+)
 from sluice.urls import Url
 
 _WORTH_A_THREAD = 256 * 1024
@@ -35,6 +44,22 @@ class LocalTransport(Transport):
 
     async def list(self, url: Url, need_dot_files: bool = True) -> Listing:
         return await in_thread(self._call, self._list, url.file_path)
+
+    async def glance(self, url: Url, most: int, spare_server: bool = True) -> Glance:
+        listing = await in_thread(self._call, functools.partial(self._list, most=most), url.file_path)
+        return Glance(listing, is_whole=len(listing) < most)
+
+    async def kind_of(self, url: Url) -> FileKind | None:
+        try:
+            return kind_of(os.lstat(url.file_path).st_mode)
+        except OSError as error:
+            return None if error.errno == errno.ENOENT else "other"
+
+    async def read_marker(self, url: Url) -> bytes:
+        return self._call(_read_marker, url.file_path) if await self.kind_of(url) == "file" else b""
+
+    async def write_marker(self, url: Url, text: bytes) -> None:
+        self._call(lambda path: _write_marker(path, text), url.file_path)
 
     async def get(self, writer: Writer, url: Url, features: Features) -> None:
         path = url.file_path
@@ -99,7 +124,7 @@ class LocalTransport(Transport):
         with local_errors(path):
             return function(path)
 
-    def _list(self, path: str) -> Listing:
+    def _list(self, path: str, most: int | None = None) -> Listing:
         listing = []
         with os.scandir(path) as entries:
             for entry in entries:
@@ -113,6 +138,8 @@ class LocalTransport(Transport):
                     stat = stat._replace(target=os.readlink(entry.path))
                 listing.append((entry.name, stat))
                 self.connector.activity += 1
+                if len(listing) == most:
+                    break
                 if len(listing) > MAX_DIRECTORY_ENTRIES:
                     raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
         return listing
@@ -149,6 +176,18 @@ def _splice(source: int, destination: int, size: int, start: int) -> int:
     finally:
         os.close(inlet)
         os.close(outlet)
+
+
+def _read_marker(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(MARKER_BYTES)
+
+
+def _write_marker(path: str, text: bytes) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    with open(path, "xb") as file:
+        file.write(text)
 
 
 def _make_directory(path: str, mode: int) -> bool:

@@ -16,6 +16,7 @@ from sluice.urls import Url
 
 _Read = tuple[int, float, Pending]  # its size, and when it was sent
 
+CREATE_NEW, CREATE_OR_EMPTY = wire.FOR_WRITING | 0x8 | 0x20, wire.FOR_WRITING | 0x8 | 0x10
 _SPAN = struct.Struct(">QI")
 _FRAMING = 130  # the SFTP, ssh and TCP headers around a block, which show under a low limit
 _WRITE_WINDOW = 4 * MIB  # OpenSSH's own window is smaller, and is what really holds an upload back

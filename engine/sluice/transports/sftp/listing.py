@@ -1,18 +1,19 @@
 """Reading a directory."""
 
+import math
 import os
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connector
-from sluice.transports.contract import Listing, past_limit
+from sluice.transports.contract import Glance, Listing, past_limit
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.session import Session, remote_path, status_of
 from sluice.transports.sftp.wire import string
 from sluice.urls import Url
 
 _NAME_MAX, _LEAST_PATH_MAX = 255, 1024  # the latter is that of BSD and macOS
-_READDIR_BYTES = 16 * 1024  # about one answer
+_READDIR_BYTES, _READDIR_ENTRIES = 16 * 1024, 100  # about one answer
 
 
 async def check_any_name_fits(sftp: Session, directory: Url) -> None:
@@ -25,10 +26,12 @@ async def check_any_name_fits(sftp: Session, directory: Url) -> None:
         raise TransferError(Kind.INVALID, message)
 
 
-async def read_directory(sftp: Session, connector: Connector, handle: bytes, whole: bool = True) -> Listing:
+async def read_directory(
+    sftp: Session, connector: Connector, handle: bytes, most: float = math.inf
+) -> Glance:
     listing: Listing = []
     at_once, seen, ended = 2, 0, False
-    while not ended:
+    while not ended and seen < most:
         for pending in [sftp.send(wire.READDIR, handle) for _ in range(at_once)]:
             reply = await pending
             await connector.pace(len(reply.body))
@@ -44,6 +47,6 @@ async def read_directory(sftp: Session, connector: Connector, handle: bytes, who
                     listing.append((name, stat))
             if seen > MAX_DIRECTORY_ENTRIES + 2:
                 raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
-        ended |= not whole
-        at_once = min(4 * at_once, max(connector.quantum // _READDIR_BYTES, 2))
-    return listing
+        wanted = max(min(4 * at_once, (most - seen) / _READDIR_ENTRIES), 2)
+        at_once = min(int(wanted), max(connector.quantum // _READDIR_BYTES, 2))
+    return Glance(listing, ended)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from sluice.errors import Kind, TransferError
 from sluice.features import ALL, Feature, Features
-from sluice.metadata import Stat
+from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection
 from sluice.storage.partial import permission_bits
@@ -17,6 +17,7 @@ from sluice.storage.pieces import Reader, Writer, changed
 from sluice.tasks import shielded
 from sluice.transports.contract import (
     SMALL_FILE,
+    Glance,
     Listing,
     PartRules,
     Receipt,
@@ -25,14 +26,13 @@ from sluice.transports.contract import (
     directory_in_the_way,
     file_in_the_way,
 )
-from sluice.transports.sftp import names, pieces, wire
-from sluice.transports.sftp.files import Reads, Writes, flushed, open_file
+from sluice.transports.sftp import markers, names, pieces, wire
+from sluice.transports.sftp.files import CREATE_NEW, CREATE_OR_EMPTY, Reads, Writes, flushed, open_file
 from sluice.transports.sftp.listing import check_any_name_fits, read_directory
 from sluice.transports.sftp.session import Pending, Session, path_of, status_of
 from sluice.transports.sftp.wire import mode_attribute, uint32
 from sluice.urls import Url
 
-_CREATE_NEW, _CREATE_OR_EMPTY = wire.FOR_WRITING | 0x8 | 0x20, wire.FOR_WRITING | 0x8 | 0x10
 _REQUEST_BYTES = 400  # what opening, checking and closing a file adds to the traffic
 
 
@@ -185,7 +185,7 @@ class SftpTransport(Transport):
         return stat
 
     async def _create(self, sftp: Session, session: UploadSession, mode: int) -> bytes:
-        url, flags = session.target, _CREATE_NEW if session.temporary else _CREATE_OR_EMPTY
+        url, flags = session.target, CREATE_NEW if session.temporary else CREATE_OR_EMPTY
         try:
             return await open_file(sftp, url, flags, mode_attribute(mode))
         except TransferError as error:
@@ -199,7 +199,7 @@ class SftpTransport(Transport):
     async def try_writing(self, url: Url) -> None:
         sftp = await self.session()
         if status_of(await sftp.send(wire.REMOVE, path_of(url))) == wire.NO_SUCH_FILE:
-            handle = await open_file(sftp, url, _CREATE_OR_EMPTY, mode_attribute(0o600))
+            handle = await open_file(sftp, url, CREATE_OR_EMPTY, mode_attribute(0o600))
             closed = sftp.send(wire.CLOSE, handle)
             if not sftp.is_openssh:
                 await closed
@@ -262,11 +262,24 @@ class SftpTransport(Transport):
         if reply.kind != wire.STATUS:
             raise sftp.error(reply)
 
-    async def glance(self, url: Url) -> Listing:
+    async def kind_of(self, url: Url) -> FileKind | None:
+        sftp = await self.session()
+        reply = await sftp.send(wire.LSTAT, path_of(url))
+        if reply.kind == wire.STATUS:
+            return None if status_of(reply) == wire.NO_SUCH_FILE else "other"
+        return sftp.attributes(reply).kind
+
+    async def read_marker(self, url: Url) -> bytes:
+        return await markers.read(await self._channel(), url)
+
+    async def write_marker(self, url: Url, text: bytes) -> None:
+        await markers.write(await self.session(), url, text)
+
+    async def glance(self, url: Url, most: int, spare_server: bool = True) -> Glance:
         sftp = await self.session()
         handle = await sftp.handle_from(sftp.send(wire.OPENDIR, path_of(url)))
         try:
-            return await read_directory(sftp, self.connector, handle, whole=False)
+            return await read_directory(sftp, self.connector, handle, most)
         finally:
             sftp.send(wire.CLOSE, handle)
 
@@ -278,7 +291,7 @@ class SftpTransport(Transport):
         try:
             sftp.expect(await entered, wire.ATTRS)
             await check_any_name_fits(sftp, url)
-            listing = await read_directory(sftp, self.connector, handle)
+            listing, _ = await read_directory(sftp, self.connector, handle)
         finally:
             sftp.send(wire.CLOSE, handle)
         links = [
