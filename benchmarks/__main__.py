@@ -14,6 +14,7 @@ from benchmarks import BenchmarkError, report, scenarios, server
 from benchmarks.bed.hosts import Bed
 from benchmarks.datasets import MiB
 from benchmarks.session import Session, exclusive
+from benchmarks.simulation import crowds
 
 Handler = Callable[..., None]
 INPUT = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -156,6 +157,14 @@ def own_server(
 def compare(before: Path, after: Path) -> None:
     """Set two runs that --json saved side by side."""
     print(report.compare(report.load(before), report.load(after)))
+
+
+@cli.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(crowds.CROWDS)), metavar="[CROWD]...")
+@click.option("--seed", default=1, help="Draws the jobs' starts and waits.")
+def simulate(names: tuple[str, ...], seed: int) -> None:
+    """Run the engine's policies for a crowd of jobs, against a model of a server. Needs no root."""
+    print(crowds.table(names, seed))
 
 
 def main() -> None:

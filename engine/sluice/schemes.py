@@ -33,11 +33,14 @@ class Scheme:
     shortens_reads = False  # a read can end early without the loss of its connection
 
     requests_per_stream = 1  # small ones, at once
-    first_streams = 4  # that may connect before the server has let any in
+    pipelines = False  # those are answered in turn, so a stream takes them only beside others of their kind
+    first_streams = 2  # that may connect before the server has let any in
+    small_file_streams = 6  # that small files may have before more are shown to help
+    handshake_round_trips = 3  # until a new stream's first byte
     most_handshakes = 128  # at once, after that
     stream_memory = MIB
     window = 3 * MIB  # what one stream keeps in flight, with stock TCP buffers
-    top_rate = 1e9  # bytes a second that the first streams are sized for
+    top_rate = 1e9  # bytes a second that streams are added for, while a long link shows no limit
 
     def but(self, **traits: object) -> Scheme:
         assert traits.keys() <= vars(Scheme).keys(), traits
@@ -53,6 +56,8 @@ _HTTP = Scheme().but(
     takes_password=True,
     takes_token=True,
     gives_digests=True,
+    requests_per_stream=64,
+    pipelines=True,
 )
 _DAV = _HTTP.but(
     transport="dav:DavTransport", lists_directories=True, temporary_names=True, cuts_renames_at=";?"
@@ -67,6 +72,8 @@ _SSH = _POSIX.but(
     acknowledges_writes=True,
     requests_per_stream=256,
     first_streams=1,  # sshd penalises failed logins, so one stream tries the key first
+    small_file_streams=1,
+    handshake_round_trips=10,
     most_handshakes=8,  # sshd drops those past 10
     stream_memory=3 * MIB,
     window=2 * MIB,
@@ -78,7 +85,9 @@ PLUGIN_SCHEMES = {
     "https": _HTTP.but(port=443, tls=True),
     "dav": _DAV.but(same_files_as="http"),
     "davs": _DAV.but(port=443, tls=True, same_files_as="https"),
-    "file": _POSIX.but(transport="local:LocalTransport", requests_per_stream=16, sums_in_flight=False),
+    "file": _POSIX.but(
+        transport="local:LocalTransport", requests_per_stream=16, first_streams=4, sums_in_flight=False
+    ),
     "sftp": _SSH.but(transport="sftp:SftpTransport"),
     "rsyncssh": _SSH.but(
         transport="rsync:RsyncTransport", planner="sluice.delta.planner:RsyncPlanner", same_files_as="sftp"

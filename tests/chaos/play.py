@@ -164,6 +164,8 @@ class Play:
             piece_size=story.piece_size,
             stall_timeout="1 s",
             upload_patience="10 s",
+            busy_patience="10 s",
+            streams_per_host=4 if story.seed // len(SITES) % 3 else None,
             bandwidth=self._bandwidth(),
         )
         with open(os.environ["SLUICE_CONFIG"], "w") as site:

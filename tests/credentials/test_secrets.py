@@ -61,7 +61,13 @@ async def test_failures_show_no_secret(user, failing_urls, site_file, capfd, cap
     (user.tokens / "lab.use").write_text(f"token-{SECRET}")
     log = user.directory / "log"
     site_file.write_text(
-        toml({"log": {"file": str(log)}, "retry": {"attempts": 2}, "limits": {"workers": workers}})
+        toml(
+            {
+                "log": {"file": str(log)},
+                "retry": {"attempts": 2, "busy_patience": 0},
+                "limits": {"workers": workers},
+            }
+        )
     )
     requests = [Download(url, user.directory / f"{n}") for n, url in enumerate(failing_urls)]
     requests += [Upload(user.directory / "file", url) for url in failing_urls]
@@ -80,7 +86,7 @@ async def test_failures_show_no_secret(user, failing_urls, site_file, capfd, cap
 
 def test_the_plugin_s_own_words_show_no_secret(user, failing_urls, site_file):
     (user.tokens / "lab.use").write_text(f"token-{SECRET}")
-    site_file.write_text(toml({"retry": {"attempts": 1, "upload_patience": "1 ms"}}))
+    site_file.write_text(toml({"retry": {"attempts": 1, "upload_patience": "1 ms", "busy_patience": 0}}))
     starter = Starter(user.directory)
     starter.environment["_CONDOR_CREDS"] = str(user.tokens)
     call = starter.call(

@@ -29,7 +29,8 @@ def by_sluice(story, server, place, here, names):
     requests = [
         Upload(here / it, url) if story.upload else Download(url, here / it) for it, url in urls.items()
     ]
-    results = transfer_blocking(requests, load_settings(tuned(server)), options=Options(durable=False))
+    settings = load_settings(tuned(server, streams_per_host=4 if story.seed % 3 else None))
+    results = transfer_blocking(requests, settings, options=Options(durable=False))
     return "; ".join(str(result.error) for result in results if result.error)
 
 

@@ -201,7 +201,7 @@ async def test_retry_after_is_read_by_the_servers_clock(http, here):
         exchange.reply = Reply(503, {"Date": now, "Retry-After": later})
 
     http.script = script
-    assert (await download(http, http.place(), here, attempts=1)).error.retry_after <= 3
+    assert (await download(http, http.place(), here, attempts=1, busy_patience=0)).error.retry_after <= 3
 
 
 async def test_dot_segments_are_resolved_before_the_request(http, here):
@@ -237,7 +237,7 @@ async def test_every_byte_is_in_an_open_request_before_the_signature_expires(htt
     async def script(exchange):
         if exchange.time - http.exchanges[0].time > 3:
             exchange.reply = Reply(403)
-        await exchange.send(rate=3 * MIB / 4 / (streams or 4))
+        await exchange.send(rate=3 * MIB / 4 / (streams or 1))
 
     http.script = script
     await fetch_all(http, place, here, files, f"?{query}&Signature=0", streams_per_host=streams)

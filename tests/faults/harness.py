@@ -13,7 +13,8 @@ from typing import NamedTuple
 import pytest
 
 import sluice
-from sluice.hosts import backoff
+from sluice.config.schema import Retry
+from sluice.hosts import backoff, host
 from tests.support.files import KIB
 from tests.support.place import Place
 from tests.support.relay import Relay
@@ -41,12 +42,16 @@ class Far(NamedTuple):
 def shorten_backoff(monkeypatch):
     monkeypatch.setattr(backoff, "_FIRST_DELAY", 0.005)
     monkeypatch.setattr(backoff, "_LONGEST_DELAY", 0.05)
+    monkeypatch.setattr(host, "_BUSY_PAUSE", 0.005)
 
 
 def tuned(server, **keys):
-    """Settings for a server, under which small files split. Keys are those of [limits] and [retry]."""
-    keys = {"piece_size": PIECE, "workers": 1, **keys}
-    retry = {key: keys.pop(key) for key in ("attempts", "stall_timeout", "upload_patience") if key in keys}
+    """Settings for a server, under which small files go in pieces side by side.
+
+    Keys are those of [limits] and [retry], and None stands for the default.
+    """
+    keys = {"piece_size": PIECE, "streams_per_host": 4, "workers": 1, "busy_patience": "1 s", **keys}
+    retry = {key: keys.pop(key) for key in Retry._fields if key in keys}
     limits = {key: value for key, value in keys.items() if value is not None}
     return {**server.settings, "limits": limits, "retry": retry}
 

@@ -135,7 +135,9 @@ async def test_one_failed_download_stops_the_others_but_no_upload(http, here, wo
     http.script = script
     requests = [Download(place.url(name), here / "in" / name) for name in ("stuck", "missing")]
     requests += [Upload(here / "out" / name, place.url(name)) for name in outputs]
-    stuck, missing, refused, late = await carry_out(requests, http, workers=workers, stall_timeout="1 h")
+    stuck, missing, refused, late = await carry_out(
+        requests, http, workers=workers, streams_per_host=16, stall_timeout="1 h"
+    )
     assert "missing" in failure([missing], Kind.NOT_FOUND) and "missing" in failure([stuck], Kind.STOPPED)
     assert (missing.error.code, stuck.error.code) == (404, 0)
     failure([refused], Kind.FORBIDDEN)

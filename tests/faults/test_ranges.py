@@ -207,14 +207,17 @@ async def test_a_local_file_that_changes_during_a_put_is_never_stored_mixed(http
     once = first()
 
     async def script(exchange):
-        if exchange.method == "PUT" and exchange.headers["Content-Length"] != "0" and once():
+        if is_the_file(exchange) and once():
             await exchange.receive(upto=PIECE)
             rewrite(here / "f", 6 * OTHER)
+
+    def is_the_file(exchange):
+        return exchange.method == "PUT" and exchange.headers["Content-Length"] == str(6 * SIZE)
 
     http.script = script
     assert (await upload(http, place, here)).error is None
     assert holds(place.path, {"f": 6 * OTHER})
-    assert [put.reply is not None for put in http.requests("PUT") if put.body] == [False, True]
+    assert [put.reply is not None for put in http.exchanges if is_the_file(put)] == [False, True]
 
 
 @with_and_without_workers

@@ -162,7 +162,7 @@ async def test_files_too_small_to_split_are_shared_among_connections(start_sshd,
         relay.fate = lambda number: first_one if not number else Fate()
         urls = [(relay.reroute(place).url(name), here / name) for name in files]
         requests = [Download(*ends) if direction is Download else Upload(*ends[::-1]) for ends in urls]
-        batch = asyncio.create_task(carry_out(requests, sshd, piece_size=None))
+        batch = asyncio.create_task(carry_out(requests, sshd, piece_size=None, streams_per_host=None))
         await until(lambda: sshd.logins() > 1 or batch.done())
         first_one.rate = math.inf
         succeeded(await batch)

@@ -131,7 +131,7 @@ async def test_others_take_over_from_a_crawling_connection(http, here, workers):
             await exchange.send(rate=100 * KIB)
 
     http.script = script
-    result = await download(http, place, here, piece_size=2 * MIB, workers=workers)
+    result = await download(http, place, here, piece_size=2 * MIB, streams_per_host=None, workers=workers)
     assert (result.error, result.retries) == (None, 0)
     assert crawlers[0].sent < MIB
     assert holds(here, {"f": content})
@@ -218,7 +218,8 @@ async def test_a_dead_server_is_given_up_once_for_all_its_files(far, here, schem
     results = await carry_out(
         [Upload(here / name, server.place.url(name)) for name in files], server, **AT_ONCE
     )
-    assert {result.error.kind for result in results} == {Kind.CONTACT if then == "reset" else Kind.STALLED}
+    cut = Kind.BUSY if scheme == "sftp" else Kind.CONTACT  # that is how sshd turns a login away
+    assert {result.error.kind for result in results} == {cut if then == "reset" else Kind.STALLED}
     assert server.relay.connections < 100
 
 

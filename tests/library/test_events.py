@@ -44,7 +44,7 @@ def test_progress_rises_to_the_totals_and_each_file_is_done_once(nginx, workdir,
 
 
 def test_each_retry_is_announced_with_its_cause(busy_url, workdir):
-    settings, events = sluice.load_settings({"retry": {"attempts": 2}}), []
+    settings, events = sluice.load_settings({"retry": {"attempts": 2, "busy_patience": 0}}), []
     (result,) = sluice.transfer_blocking(
         [Download(busy_url, workdir / "f")], settings, on_event=events.append
     )
@@ -66,7 +66,7 @@ def test_a_listener_s_exception_reaches_the_caller(workdir, kind):
 
 def test_the_log_gains_a_line_for_each_retry_and_request(busy_url, workdir, site_file):
     log, odd = workdir / "log", workdir / os.fsdecode(b"new\nline\xff")
-    site_file.write_text(toml({"log": {"file": str(log)}, "retry": {"attempts": 2}}))
+    site_file.write_text(toml({"log": {"file": str(log)}, "retry": {"attempts": 2, "busy_patience": 0}}))
     log.write_text('{"event": "earlier"}\n')
     write_aged(odd, 10)
     requests = [Upload(odd, f"file://{workdir}/copy"), Download(f"{busy_url}?key=1", workdir / "f")]

@@ -127,6 +127,7 @@ async def test_a_batch_waits_for_the_nodes_connections_and_that_is_no_stall(
 ):
     site_file.write_text(
         f'[node]\ndirectory = "{node}"\n[limits]\nnode_streams_per_host = 2\npiece_size = "1 MiB"\n'
+        "streams_per_host = 4\n"
         '[retry]\nattempts = 1\nstall_timeout = "1 s"\n'
     )
     place = nginx.place()

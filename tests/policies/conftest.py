@@ -7,6 +7,7 @@ import pytest
 from sluice import load_settings
 from sluice.hosts.host import Host
 from sluice.hosts.streams import Stream
+from sluice.network.connector import Report
 from sluice.urls import Origin
 
 
@@ -28,6 +29,9 @@ class Worker:
     async def run(self, stream, method, args):
         if args and args[0]:
             raise args[0]
+
+    def report(self, stream):
+        return Report()
 
     def close(self, stream, error):
         self.closed.append(stream)
@@ -66,7 +70,7 @@ class Rig:
         await self.settle()
 
     async def tick(self, allowed=64):
-        self.host.tick(allowed, seconds_left=0.0, saturated=False)
+        self.host.tick(allowed, unseen_files=0, saturated=False)
         await self.settle()
 
     async def call(self, lease, failure=None):
@@ -87,7 +91,8 @@ def clock():
 async def rig(clock):
     made = []
 
-    def make(scheme="https", **tables):
+    def make(scheme="https", streams=None, **tables):
+        tables |= {"limits": {"streams_per_host": streams}} if streams else {}
         made.append(Rig(clock, scheme, tables))
         return made[-1]
 

@@ -8,14 +8,15 @@ from sluice.config.schema import Retry
 from sluice.hosts.backoff import Backoff, GaveUp
 
 AWAY = TransferError(Kind.CONTACT, "away", passing=True)
+BUSY = TransferError(Kind.BUSY, "busy", passing=True)
 
 
-def delays_until_given_up(backoff):
+def delays_until_given_up(backoff, error=AWAY):
     delays = []
-    with pytest.raises(GaveUp, match="away; gave up after"):
+    with pytest.raises(GaveUp, match=f"{error}; gave up after"):
         while len(delays) < 1000:
             now = sum(delays)
-            delays.append(backoff.failed(AWAY, now, now))
+            delays.append(backoff.failed(error, now, now))
     return delays
 
 
@@ -55,6 +56,25 @@ def test_a_permanent_failure_is_not_tried_again():
 
 
 @pytest.mark.parametrize(("asked", "waited"), [(20, 20), (10**9, MAX_RETRY_AFTER)])
-def test_retry_after_is_obeyed_up_to_a_limit(asked, waited):
+def test_retry_after_is_obeyed_up_to_a_limit_and_a_crowd_does_not_return_together(asked, waited):
     busy = TransferError(Kind.BUSY, "busy", passing=True, retry_after=asked)
-    assert Backoff(Retry(), patient=False).failed(busy, 0, 0) == waited
+    delays = [Backoff(Retry(), patient=False).failed(busy, 0, 0) for _ in range(200)]
+    assert waited <= min(delays) < 1.25 * waited < max(delays) < 1.6 * waited
+
+
+def test_a_queue_uses_no_attempt():
+    backoff = Backoff(Retry(attempts=2), patient=False)
+    for now in range(100):
+        backoff.failed(BUSY, now, now)
+    assert backoff.failed(AWAY, 100, 100) < 1
+
+
+@pytest.mark.parametrize(("patient", "seconds"), [(False, 600), (True, 3600)])
+def test_a_queue_is_waited_out_for_the_longer_patience(patient, seconds):
+    delays = delays_until_given_up(Backoff(Retry(busy_patience=600), patient), BUSY)
+    assert seconds <= sum(delays) < seconds + 45
+    assert min(delays[4:]) >= 15
+
+
+def test_without_patience_a_busy_answer_is_a_failure_like_another():
+    assert len(delays_until_given_up(Backoff(Retry(busy_patience=0), patient=False), BUSY)) == 7

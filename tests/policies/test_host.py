@@ -48,8 +48,8 @@ async def test_a_host_that_cannot_be_reached_backs_off_and_then_fails_everyone(r
 
 
 async def test_streams_that_fail_together_count_as_one_attempt(rig, clock):
-    it = rig(retry={"attempts": 2})
-    leases = [await it.streams.bulk(0) for _ in range(4)]
+    it = rig(streams=4, retry={"attempts": 2})
+    leases = [await it.streams.bulk(0) for _ in range(2)]
     clock.now += 0.01
     for lease in leases:
         await it.call(lease, REFUSED)
@@ -84,7 +84,7 @@ async def test_a_refused_key_is_not_tried_again(rig, clock):
 
 
 async def test_a_refused_extra_connection_lowers_the_ceiling_and_pauses_nothing(rig):
-    it = rig()
+    it = rig(streams=4)
     await connected_leases(it, 2)
     assert isinstance(await it.call(await it.streams.bulk(0), REFUSED), HostFault)
     assert (it.host.tuner.total, it.streams.paused_until) == (2, 0)
@@ -92,7 +92,7 @@ async def test_a_refused_extra_connection_lowers_the_ceiling_and_pauses_nothing(
 
 @pytest.mark.parametrize(("asked", "waited"), [(30, 30), (None, 0.2), (1e9, MAX_RETRY_AFTER)])
 async def test_a_busy_server_gets_a_pause_and_half_the_streams_once(rig, clock, asked, waited):
-    it, busy = rig(), TransferError(Kind.BUSY, "slow down", passing=True, retry_after=asked)
+    it, busy = rig(streams=4), TransferError(Kind.BUSY, "slow down", passing=True, retry_after=asked)
     leases = await connected_leases(it, 4)
     await it.call(leases[0], busy)
     await it.tick()
@@ -117,3 +117,13 @@ async def test_a_dead_worker_is_no_fault_of_the_file_or_the_server(rig):
     it.worker.dead = True
     assert isinstance(await it.call(lease, TransferError(Kind.TRANSFER, "died", passing=True)), HostFault)
     assert (it.streams.all, it.streams.paused_until, it.host.tuner.total) == ([], 0, 64)
+
+
+async def test_a_refused_login_is_waited_out_by_one_stream_and_costs_no_attempt(rig, clock):
+    it, began = rig("sftp", retry={"attempts": 2, "busy_patience": "10 min"}), clock.now
+    with pytest.raises(GaveUp, match="for its turn"):
+        for _ in range(100):
+            busy = TransferError(Kind.BUSY, "turned away", passing=True)
+            assert isinstance(await it.call(await next_lease(it, clock), busy), HostFault)
+    assert 600 <= clock.now - began < 650
+    assert it.host.tuner.total == 1

@@ -10,7 +10,7 @@ def served(tasks):
     return [task.done() for task in tasks]
 
 
-@pytest.mark.parametrize(("scheme", "first", "next_ones"), [("https", 4, 16), ("sftp", 1, 8)])
+@pytest.mark.parametrize(("scheme", "first", "next_ones"), [("https", 2, 16), ("sftp", 1, 8)])
 async def test_few_connect_until_the_server_has_let_one_in(rig, scheme, first, next_ones):
     it = rig(scheme, limits={"streams_per_host": 17})
     await it.ask(*(it.streams.bulk(0) for _ in range(30)))
@@ -35,8 +35,8 @@ async def test_a_free_stream_goes_to_the_oldest_file_and_to_real_work_before_a_s
 
 async def test_a_call_with_no_payload_goes_ahead_of_new_files(rig):
     it = rig(limits={"streams_per_host": 1})
-    lease = await it.streams.light(KIB)
-    waiting = await it.ask(it.streams.light(KIB), it.streams.brief())
+    lease = await it.streams.light(MIB)
+    waiting = await it.ask(it.streams.light(MIB), it.streams.brief())
     await it.call(lease)
     assert served(waiting) == [False, True]
 
@@ -62,7 +62,7 @@ async def test_a_split_that_is_not_worth_a_handshake_opens_no_stream(rig):
 
 
 async def test_a_stream_is_closed_after_five_idle_seconds_and_a_busy_one_is_not(rig, clock):
-    it = rig()
+    it = rig(streams=2)
     idle, busy = await it.streams.bulk(0), await it.streams.bulk(0)
     await it.call(idle)
     clock.now += 4.9
@@ -74,8 +74,10 @@ async def test_a_stream_is_closed_after_five_idle_seconds_and_a_busy_one_is_not(
 
 
 async def test_a_stream_past_a_lowered_limit_ends_its_piece_first(rig):
-    it = rig()
-    leases = [await it.streams.bulk(0) for _ in range(3)]
+    it = rig(streams=3)
+    tasks = await it.ask(*(it.streams.bulk(0) for _ in range(3)))
+    await it.connect_all()
+    leases = [task.result() for task in tasks]
     await it.tick(allowed=1)
     assert it.worker.closed == []
     for lease in leases:
@@ -84,7 +86,7 @@ async def test_a_stream_past_a_lowered_limit_ends_its_piece_first(rig):
 
 
 async def test_a_pause_holds_everyone_back_until_it_is_over(rig, clock):
-    it = rig()
+    it = rig(streams=2)
     it.streams.pause(10)
     waiting = await it.ask(it.streams.bulk(0), it.streams.brief())
     for seconds, expected in ((9.9, False), (0.2, True)):
@@ -110,3 +112,43 @@ async def test_a_final_failure_reaches_those_who_wait_and_those_who_come_later(r
     it.streams.fail(TransferError(Kind.IDENTITY, "untrusted"))
     waiting += await it.ask(it.streams.brief())
     assert [task.exception().kind for task in waiting] == [Kind.IDENTITY] * 3
+
+
+async def pipelining(rig):
+    it = rig(streams=1)
+    lease = await it.streams.light(KIB)
+    await it.connect_all()
+    await it.call(lease)
+    return it
+
+
+async def test_small_http_requests_share_a_stream_only_once_the_server_has_served_one(rig):
+    it = rig(streams=1)
+    waiting = await it.ask(*(it.streams.light(KIB) for _ in range(100)))
+    assert sum(served(waiting)) == 1
+    await it.call(waiting[0].result())
+    assert sum(served(waiting)) == 1 + 64
+
+
+@pytest.mark.parametrize("ask", [{"size": MIB}, {"size": KIB, "alone": True}])
+async def test_a_large_or_plain_request_stays_out_of_a_pipeline(rig, ask):
+    it = await pipelining(rig)
+    assert served(await it.ask(it.streams.light(KIB), it.streams.light(**ask))) == [True, False]
+
+
+async def test_a_busy_server_gets_no_burst(rig, clock):
+    it = await pipelining(rig)
+    await it.call(await it.streams.light(KIB), TransferError(Kind.BUSY, "slow down", passing=True))
+    waiting = await it.ask(*(it.streams.light(KIB) for _ in range(10)))
+    clock.now += 1
+    await it.tick()
+    assert sum(served(waiting)) == 1
+
+
+async def test_a_surplus_stream_is_asked_to_stop_unless_it_cannot(rig):
+    it, stopped = rig(streams=2), []
+    piece, whole = await it.streams.bulk(0, divisible=True), await it.streams.bulk(0)
+    for lease in (piece, whole):
+        lease.on_surplus = lambda lease=lease: stopped.append(lease)
+    await it.tick(allowed=1)
+    assert stopped == [piece]

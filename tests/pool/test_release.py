@@ -9,7 +9,7 @@ from tests.support.scripted_http import Reply
 
 pytestmark = pytest.mark.pool
 QUICK = "PERIODIC_EXPR_INTERVAL = 1\nPERIODIC_EXPR_TIMESLICE = 1\n"
-IMPATIENT = 'retry.attempts = 1\nretry.upload_patience = "0 s"'
+IMPATIENT = 'retry.attempts = 1\nretry.upload_patience = "0 s"\nretry.busy_patience = "0 s"'
 
 
 async def busy(exchange):

@@ -105,7 +105,9 @@ def content(workdir):
 
 
 async def run(request):
-    return await transfer([request], load_settings({"limits": {"piece_size": "64 KiB", "workers": 1}}))
+    return await transfer(
+        [request], load_settings({"limits": {"piece_size": "64 KiB", "streams_per_host": 4, "workers": 1}})
+    )
 
 
 def temporary():

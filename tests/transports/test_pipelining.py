@@ -231,7 +231,7 @@ def answer(status, **headers):
 )
 async def test_a_broken_burst_is_replayed_one_by_one(http, open_stream, bursts, monkeypatch, act):
     if act is drop:
-        monkeypatch.setattr(burst_limits, "_FIRST_PATIENCE", 0.2)
+        monkeypatch.setattr(burst_limits, "_PATIENCE", 0.2)
     stream = open_stream(http)
     contents = stream.files(10)
     http.script = once_at(4, act)

@@ -9,6 +9,7 @@ import pytest
 
 import sluice
 from sluice import Download, Kind, Upload
+from sluice.transports.http import burst
 from tests.support.account import new_directory
 from tests.support.files import MIB, read_tree, write_aged
 from tests.support.outcomes import failure, succeeded
@@ -116,3 +117,13 @@ async def test_a_wrong_signature_is_refused_at_once_and_not_shown(site, workdir)
         cause = failure(await site.transfer([request]), Kind.FORBIDDEN)
         assert "signature" in cause and "X-Amz" not in cause
     assert (site.place.read_tree(), read_tree(workdir)) == ({"file": b"kept"}, {"file": b"ours"})
+
+
+@pytest.mark.sites(lambda name, scheme: name == "xrootd")
+async def test_xrootd_gets_no_pipelined_requests(site, workdir, monkeypatch):
+    """It would leave all but the first unanswered."""
+    bursts = []
+    monkeypatch.setattr(burst.Burst, "_send", lambda _, requests: bursts.append(requests))
+    files = site.place.write_tree({f"f{number}": 10 for number in range(30)})
+    succeeded(await site.download(workdir, files))
+    assert read_tree(workdir) == files and bursts == []

@@ -34,7 +34,9 @@ class Coordinator:
             await asyncio.sleep(TICK)
             now = time.monotonic()
             self.progress.tick(now)
-            self.hosts.tick(now, now - last, self.progress.seconds_left, self.progress.files_done)
+            self.hosts.tick(
+                now, now - last, self.progress.seconds_left, self.progress.files_done, self.queue.queued
+            )
             last = now
 
 

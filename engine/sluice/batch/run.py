@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from sluice.batch.coordinator import Coordinator
-from sluice.batch.grouping import group_uploads
+from sluice.batch.grouping import announce_uploads, group_uploads
 from sluice.batch.mover import Mover
 from sluice.batch.planner import Planner, planner_named
 from sluice.batch.probe import check
@@ -57,6 +57,7 @@ class Batch:
                 self._queue.fail(transfer, error)
         if not self._options.dry_run:
             group_uploads(self._understood)
+            announce_uploads(self._understood, self._mover.leftovers)
         for transfer, host in self._understood.items():
             if isinstance(transfer.request, Probe):
                 self._queue.add(
@@ -72,8 +73,6 @@ class Batch:
         await self._publisher.publish()
         for planner in self._planners.values():
             await planner.finish()
-        if True not in self._queue.stopped:
-            await self._mover.leftovers.sweep()
         await self._mover.disk.flush_names()
         self._coordinator.progress.report()
 

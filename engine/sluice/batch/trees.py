@@ -11,7 +11,7 @@ from sluice.batch.transfer import File, Transfer
 from sluice.bounds import MAX_TREE_DEPTH, MAX_TREE_ENTRIES
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.fallback import call_alone_if_refused
-from sluice.hosts.streams import LARGEST_LIGHT
+from sluice.hosts.loads import LARGEST_LIGHT
 from sluice.metadata import Stat
 from sluice.model import Upload
 from sluice.storage.partial import TEMPORARY_NAME, permission_bits

@@ -80,6 +80,10 @@ class WorkQueue:
                 runner.cancel()
             self._retire_if_empty(queue)
 
+    def queued(self, origin: Origin) -> int:
+        queues = (self._queues.get((origin, upload)) for upload in (False, True))
+        return sum(len(queue.items) for queue in queues if queue)
+
     async def wait(self) -> None:
         while self._active:
             await self._idle.wait()

@@ -45,6 +45,7 @@ KEYS = {
     "retry.attempts": Key(count(1_000_000), Rule.LOWER),
     "retry.stall_timeout": Key(duration(0.01), Rule.LOWER),
     "retry.upload_patience": Key(duration(0), Rule.LOWER),
+    "retry.busy_patience": Key(duration(0), Rule.LOWER),
     "ssh.identity_file": Key(values.PATH),
     "ssh.known_hosts": Key(list_of(values.PATH, separators=None), Rule.ADD),
     "ssh.user": Key(values.TEXT),

@@ -30,6 +30,7 @@ class Retry(NamedTuple):
     attempts: int = 8
     stall_timeout: float = 60.0
     upload_patience: float = 3600.0
+    busy_patience: float = 3600.0
 
 
 class Ssh(NamedTuple):

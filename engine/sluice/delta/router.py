@@ -102,7 +102,7 @@ class Router:
             for file in group.files:
                 self._by_sftp(file)
         else:
-            runs = runs or min(self._tuner.bulk, self.server.most_runs)
+            runs = runs or min(max(self._tuner.guess, 4), self.server.most_runs)
             for share in group.shares(runs, self._tuner.round_trip):
                 self.by_rsync(roots, strategy, share)
 

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError, local_errors
 from sluice.features import Feature
+from sluice.file_transfer.busy import is_a_refusal
 from sluice.file_transfer.checkpoints import may_go_on_later
 from sluice.file_transfer.destination import Destination
 from sluice.file_transfer.fallback import READING, Fallback, enough_failures
@@ -19,8 +19,9 @@ from sluice.file_transfer.sources import Sources
 from sluice.file_transfer.spans import Spans
 from sluice.file_transfer.steadiness import Steadiness
 from sluice.file_transfer.verification import Verified, Verifier
-from sluice.hosts.backoff import needs_restart
-from sluice.hosts.streams import LARGEST_LIGHT, Lease
+from sluice.hosts.backoff import is_a_queue, needs_restart
+from sluice.hosts.loads import LARGEST_LIGHT
+from sluice.hosts.streams import Lease
 from sluice.metadata import Stat
 from sluice.network.signatures import states_expiry
 from sluice.storage.checksums import EMPTY_SUMS, Digest
@@ -75,7 +76,7 @@ class FileDownload:
         destination, private = self.destination, self.operation.host.traits.has_modes
         with local_errors(destination.path), await destination.open(private):
             while True:
-                began = time.monotonic()
+                began = self.operation.host.clock()
                 try:
                     fetched = await self._fallback.attempt(fetch or self.fetch)
                     if fetched.stat.kind == "file":
@@ -150,7 +151,12 @@ class FileDownload:
         )
         self._pieces.splits, self._pieces.gives_way = not cached, self._may_refuse_later_ranges
         whole = cached or self._unproven or not self.ranged
-        first = self._first = self._writer(0, UNBOUNDED if whole else host.first_piece)
+        has_stepped_down = self._fallback.has_stepped_down
+        # A large file that started last would end last, alone.
+        urgent = (listed_size or 0) > LARGEST_LIGHT or has_stepped_down
+        lease = await host.streams.light(listed_size, urgent, alone=whole or has_stepped_down)
+        first_piece = min(host.first_piece, SMALL_FILE) if lease.is_pipelined else host.first_piece
+        first = self._first = self._writer(0, UNBOUNDED if whole else first_piece)
         first.listed, first.pinned = listed_size is not None, bool(self.pinned)
         async with Tasks() as tasks:
 
@@ -163,24 +169,26 @@ class FileDownload:
 
             first.on_stat = on_stat
             try:
-                # A large file that started last would end last, alone.
-                urgent = (listed_size or 0) > LARGEST_LIGHT or self._fallback.has_stepped_down
-                await self._pieces.move(self.operation, await host.streams.light(listed_size, urgent), first)
+                await self._pieces.move(self.operation, lease, first)
             finally:
                 first.on_stat = None
         assert self._stat
         return self._stat
 
-    def _may_refuse_later_ranges(self, error: TransferError) -> bool:
+    async def _may_refuse_later_ranges(self, source: Operation, error: TransferError, began: float) -> bool:
         """If only the first piece has brought anything, little is lost by trying the plain way, once."""
-        operation = self.operation
-        failures = max(operation.failures, operation.host.failures_in_a_row) + 1
-        is_due = failures >= enough_failures(error, operation.host.settings.retry.attempts)
-        revision = operation.host.support.revision
-        if self._doubted_at == revision or not is_due or self._spans.moved != self._first.position:
+        operation, host = self.operation, self.operation.host
+        revision = host.support.revision
+        if self._doubted_at == revision or self._spans.moved != self._first.position:
             return False
-        self._doubted_at, self._gave_way = revision, True
-        return True
+        if is_a_queue(error, host.settings.retry):
+            is_due = await is_a_refusal(source, source.host.doubt, began)
+        else:
+            failures = max(operation.failures, host.failures_in_a_row) + 1
+            is_due = failures >= enough_failures(host.settings.retry.attempts)
+        if is_due:
+            self._doubted_at, self._gave_way = revision, True
+        return is_due
 
     def _learn(self, stat: Stat) -> Stat:
         stat = self._stat = self._steadiness.judge(stat)
@@ -190,7 +198,9 @@ class FileDownload:
             self._spans.size = stat.size
             self.destination.counter.expect(stat.size)
             if self.listed_size is None:
-                self.operation.host.streams.learn_size(stat.size)
+                self.operation.host.streams.loads.learn_size(stat.size)
+                if stat.source:
+                    self.operation.branch(stat.source).host.streams.loads.learn_size(stat.size)
         if self.pinned or stat.digests:
             self._verifier = Verifier(self.destination.partial.fd, stat.size or 0, self.pinned, stat.digests)
             if self._verifier.algorithms[0] in EMPTY_SUMS and self.operation.host.traits.sums_in_flight:

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from sluice.errors import Kind, LocalError, TransferError
 from sluice.features import ALL, Feature, Features, all_but
+from sluice.file_transfer.busy import is_a_refusal
 from sluice.file_transfer.operation import Method, Operation
-from sluice.hosts.backoff import GaveUp, needs_restart
+from sluice.hosts.backoff import GaveUp, is_a_queue, needs_restart
 from sluice.hosts.host import HostFault
 from sluice.metadata import Stat
 
@@ -44,6 +45,7 @@ class Fallback:
         self._wanted = wanted & operation.chosen
         self._others = operation.features - wanted
         self._has_left_one_out = False
+        self._out_of_patience: TransferError | None = None  # each lower step then gets one last try
         self._support = operation.host.support
         self._start_from_the_top()
 
@@ -54,7 +56,7 @@ class Fallback:
         self._trials: list[Features] = []
         self._cause: TransferError | None = None  # for which we left the step above
         self._plain_failure: TransferError | None = None
-        self._overlapped = self._was_suspicious = False
+        self._overlapped = self._was_suspicious = self._is_suspected = False
 
     @property
     def has_stepped_down(self) -> bool:
@@ -126,6 +128,7 @@ class Fallback:
     def progressed(self) -> None:
         """The server has taken this step, whatever went wrong afterwards."""
         self._best, self._trials, self._failures = self.features, [], -1
+        self._out_of_patience = None
         self._was_suspicious = False
 
     def answered(self) -> None:
@@ -137,12 +140,13 @@ class Fallback:
     def suspect(self) -> None:
         """The next failure has repeated already."""
         self._failures = self._operation.host.settings.retry.attempts - 1
+        self._is_suspected = True
 
     async def recover(self, error: TransferError, began: float) -> None:
         """Choose the next step, or wait until this one is worth trying again, or raise."""
         if isinstance(error, HostFault):
             await self._operation.recover(error, began)
-        elif self._steps_down(error, began):
+        elif await self._steps_down(error, began):
             await asyncio.sleep(0)  # a host that has failed for good fails each step without a wait
         elif self.features != self._best and self._cause and not is_understood(error):
             self.features = self._best
@@ -155,10 +159,14 @@ class Fallback:
         try:
             await self._operation.recover(error, began)
         except TransferError as final:
+            if is_a_queue(error, self._operation.host.settings.retry) and not self._out_of_patience:
+                self._out_of_patience, self._is_suspected = final, True
+                if await self._steps_down(error, began):
+                    return
             self._support.failed_plainly(self._plain_failure or final)
-            raise self._plain_failure or final from None
+            raise self._plain_failure or self._out_of_patience or final from None
 
-    def _steps_down(self, error: TransferError, began: float) -> bool:
+    async def _steps_down(self, error: TransferError, began: float) -> bool:
         if is_understood(error) or not self._wanted:
             return False
         lasts = not error.passing or isinstance(error, GaveUp)
@@ -169,8 +177,8 @@ class Fallback:
         if self.features <= _PLAIN:
             self._plain_failure = None if error.passing else error
         if self.features == self._best:
-            self._failures += 1
-            self._trials = self._steps_below(error) if lasts or self._is_suspicious(error) else []
+            is_doubted = lasts or await self._is_suspicious(error, began)
+            self._trials = self._steps_below(error) if is_doubted else []
             if not self._trials:
                 return False
             self._cause = error
@@ -182,13 +190,17 @@ class Fallback:
         self.features = self._trials.pop(0)
         return True
 
-    def _is_suspicious(self, error: TransferError) -> bool:
-        """Once early, and once at the last attempt."""
+    async def _is_suspicious(self, error: TransferError, began: float) -> bool:
+        """Once early, and once at the last attempt. A busy server mostly is, so that takes proof."""
         host = self._operation.host
+        is_suspected, self._is_suspected = self._is_suspected, False
+        if is_a_queue(error, host.settings.retry):
+            return is_suspected or await is_a_refusal(self._operation, host.doubt, began)
+        self._failures += 1
         attempts = host.settings.retry.attempts
         # With a long queue, the host is given up before any one file has failed often.
         failures = max(self._failures, host.failures_in_a_row + 1)
-        is_due = not self._was_suspicious and failures >= enough_failures(error, attempts)
+        is_due = not self._was_suspicious and failures >= enough_failures(attempts)
         self._was_suspicious |= is_due
         return is_due or self._failures == attempts
 
@@ -208,9 +220,9 @@ class Fallback:
         return below
 
 
-def enough_failures(error: TransferError, attempts: int) -> int:
-    """To suspect a refusal. A server that says it is busy mostly is."""
-    return min(attempts // 2 + 1 if error.kind is Kind.BUSY else _SUSPICIOUS_FAILURES, attempts)
+def enough_failures(attempts: int) -> int:
+    """To suspect a refusal."""
+    return min(_SUSPICIOUS_FAILURES, attempts)
 
 
 def is_understood(error: TransferError) -> bool:

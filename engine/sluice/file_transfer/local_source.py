@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from sluice.errors import Kind, LocalError
-from sluice.hosts.streams import LARGEST_LIGHT
+from sluice.hosts.loads import LARGEST_LIGHT
 from sluice.metadata import has_changed, has_grown, local_stat
 from sluice.storage.checksums import EMPTY_SUMS
 from sluice.storage.pieces import OpenFile, Reader, changed

@@ -137,12 +137,21 @@ class Operation:
         return answer
 
     async def _follow(self, hop: Hop, asked: Lease, method: str, args: tuple[Any, ...]) -> Any:
-        """The caller's lease is made to name the new stream, so that a running piece can be found there."""
-        host, since = self._hosts.get(hop.target.origin), self.host.clock()
+        host = self._hosts.get(hop.target.origin)
         host.patient |= self.host.patient
+        if not self.on_trial or Feature.CONCURRENCY in self.features:
+            return await self._go_on_at(host, hop, asked, method, args)
+        async with host.streams.one_at_a_time():
+            answer = await self._go_on_at(host, hop, asked, method, args)
+        host.streams.allow_fewer_calls()
+        return answer
+
+    async def _go_on_at(self, host: Host, hop: Hop, asked: Lease, method: str, args: tuple[Any, ...]) -> Any:
+        """The caller's lease is made to name the new stream, so that a running piece can be found there."""
+        since = self.host.clock()
         try:
             lease = await redirects.lease_like(asked, host, self.order, self.on_trial)
-            lease.is_telling = asked.is_telling
+            lease.is_telling, lease.on_surplus = asked.is_telling, asked.on_surplus
             asked.stream, asked.began, asked.cold = lease.stream, lease.began, lease.cold
             hop = hop._replace(is_late=lease.began - since >= redirects.LATE_SECONDS)
             return await self._attempt_on(host, lease, method, (*args, hop))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable
 
 from sluice.errors import Kind, TransferError
@@ -17,12 +16,15 @@ from sluice.storage.pieces import Piece
 from sluice.tasks import Tasks, shielded
 from sluice.transports.contract import PartRules
 
-_LOOK_AGAIN_SECONDS = 0.05
+_LOOK_AGAIN_SECONDS, _LONGEST_LOOK = 0.05, 1.0
 _LAST_CALL_SECONDS, _LAST_SPLIT_SECONDS = 60.0, 10.0  # before a signature expires
 _WAIT_FOR_A_STREAM = 0.25
+_GIVE_WAY_SECONDS = 0.5
 _NEVER = 1e18
 _ANY_PARTS = PartRules()
 _ENDS_ALL_PIECES = (Kind.CHANGED, Kind.CORRUPT, Kind.BAD_RANGE)
+
+type GivesWay = Callable[[Operation, TransferError, float], Awaitable[bool]]
 
 
 class Pieces[P: Piece]:
@@ -36,9 +38,10 @@ class Pieces[P: Piece]:
     ) -> None:
         self.joinable = True  # whether what one attempt moved may be joined to what another does
         self.splits = True  # whether a free stream may take over a part of a running piece
-        self.gives_way: Callable[[TransferError], bool] = lambda _: False  # to the caller, before a retry
+        self.gives_way: GivesWay | None = None  # whether a failure goes to the caller, before a retry
         self.failed = False
         self._sources = sources
+        self._clock = sources.current.host.clock
         self._spans = spans
         self._make = make
         self._send = send
@@ -53,13 +56,13 @@ class Pieces[P: Piece]:
 
     def expire_in(self, seconds: float) -> None:
         """Before then, every byte that is left goes into an open request, which the server will finish."""
-        end = time.monotonic() + seconds
+        end = self._clock() + seconds
         self._last_call = end - min(_LAST_CALL_SECONDS, seconds / 2)
         self._last_split = end - min(_LAST_SPLIT_SECONDS, seconds / 2)
 
     @property
     def _is_last_call(self) -> bool:
-        return time.monotonic() >= self._last_call
+        return self._clock() >= self._last_call
 
     async def move(self, source: Operation, lease: Lease, piece: P) -> None:
         self._spans.running.append(piece)
@@ -68,30 +71,36 @@ class Pieces[P: Piece]:
         try:
             await self._send(source, lease, piece)
         except TransferError as error:
-            if not self.joinable or error.kind in _ENDS_ALL_PIECES or self._gives_way(error):
+            if not self.joinable or error.kind in _ENDS_ALL_PIECES:
                 raise
             failure = error
         finally:
             del self._running[piece]
             self._spans.finish(piece)
-            if self._changed:
-                self._changed.set()
+            self._wake()
         if piece.position > piece.start and self.joinable:
             self._sources.progressed(source)
-            self._free_rate = (piece.position - piece.start) / max(time.monotonic() - lease.began, 1e-6)
+            self._free_rate = (piece.position - piece.start) / max(self._clock() - lease.began, 1e-6)
         if failure:
-            await self._recover(source, failure, lease.began)
+            await self._recover(source, failure, lease.began, self.gives_way)
 
-    def _gives_way(self, error: TransferError) -> bool:
-        return error.passing and not isinstance(error, HostFault) and self.gives_way(error)
-
-    async def _recover(self, source: Operation, failure: TransferError, began: float) -> None:
+    async def _recover(
+        self, source: Operation, failure: TransferError, began: float, gives_way: GivesWay | None = None
+    ) -> None:
         self.failed = True
         self._recovering += 1
         try:
+            is_the_files = failure.passing and not isinstance(failure, HostFault)
+            if gives_way and is_the_files and await gives_way(source, failure, began):
+                raise failure
             await self._sources.recover(source, failure, began)
         finally:
             self._recovering -= 1
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._changed:
+            self._changed.set()
 
     async def wait_for_those_running(self) -> None:
         self._changed = asyncio.Event()
@@ -110,8 +119,19 @@ class Pieces[P: Piece]:
                 if self._may_hand_out() and await self._hand_out(tasks):
                     continue
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
+                    async with asyncio.timeout(None if self._recovering else _LOOK_AGAIN_SECONDS):
                         await changed.wait()
+
+    async def _give_up_its_stream(self, piece: Piece) -> None:
+        """A piece that was cut for a fast link could hold its stream for minutes on a full one."""
+        if piece in self._running and self._is_divisible:
+            rate = (piece.position - piece.start) / max(self._clock() - self._running[piece][1].began, 1e-6)
+            if piece.remaining > rate * _GIVE_WAY_SECONDS:
+                await self.shorten(piece, 0)
+
+    @property
+    def _is_divisible(self) -> bool:
+        return self._rules == _ANY_PARTS and not self._is_last_call
 
     def _may_hand_out(self) -> bool:
         if self._recovering or (self._rules.in_order and self._running):
@@ -126,7 +146,7 @@ class Pieces[P: Piece]:
             if not (lease := await self._lease(source)):
                 return False
         except TransferError as error:  # its host has failed for good
-            await self._recover(source, error, time.monotonic())
+            await self._recover(source, error, self._clock())
             return True
         started = asyncio.get_running_loop().create_future()
         try:
@@ -136,6 +156,7 @@ class Pieces[P: Piece]:
             if not (gap and source is self._sources.current and self._may_hand_out()):
                 return False
             piece = self._make(gap[0], self._end_within(gap, lease))
+            lease.on_surplus = lambda: tasks.start(self._give_up_its_stream(piece))
             tasks.start(self._run(started, source, lease, piece))
             await shielded(started)
             return True
@@ -154,21 +175,27 @@ class Pieces[P: Piece]:
         streams = source.host.streams
         if gap := self._spans.first_gap():
             if self._last_call == _NEVER:
-                return await streams.bulk(source.order)
+                return await self._bulk(source)
             return await self._lease_in_time(source, gap[0])
         if not (split := self._plan_split(self._free_rate)):
             return None
         worth_connecting = split.seconds > source.host.tuner.connection_cost
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_AGAIN_SECONDS):
-                return await streams.bulk(source.order, spare=True, warm_only=not worth_connecting)
+            async with asyncio.timeout(min(max(split.seconds / 3, _LOOK_AGAIN_SECONDS), _LONGEST_LOOK)):
+                return await streams.bulk(
+                    source.order, 0, divisible=True, spare=True, warm_only=not worth_connecting
+                )
         return None
 
+    def _bulk(self, source: Operation) -> Awaitable[Lease]:
+        unclaimed = self._spans.size - self._spans.moved - sum(piece.remaining for piece in self._running)
+        return source.host.streams.bulk(source.order, unclaimed, self._is_divisible)
+
     async def _lease_in_time(self, source: Operation, start: int) -> Lease | None:
-        streams, left = source.host.streams, self._last_call - time.monotonic()
+        streams, left = source.host.streams, self._last_call - self._clock()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(left if left > 0 else _WAIT_FOR_A_STREAM):
-                return await (streams.bulk(source.order) if left > 0 else streams.light(urgent=True))
+                return await (self._bulk(source) if left > 0 else streams.light(urgent=True, alone=True))
         if left <= 0:  # every stream is taken, so the piece before the gap gives up its own
             for piece in [piece for piece in self._running if piece.end == start]:
                 await self.shorten(piece, 0)
@@ -178,7 +205,7 @@ class Pieces[P: Piece]:
         # If nothing has moved since the last split, another would only keep the stall from being noticed.
         if self._rules != _ANY_PARTS or self._spans.moved == self._moved_at_last_split:
             return None
-        now = time.monotonic()
+        now = self._clock()
         if not self.splits or now >= self._last_split:
             return None
         running = [
@@ -199,7 +226,7 @@ class Pieces[P: Piece]:
         if piece in self._running:
             source, lease = self._running[piece]
             if not (keep and source.host.traits.shortens_reads):
-                source.host.streams.retire(lease.stream)
+                lease.stream.owner.retire(lease.stream)
             await lease.stream.worker.shorten(piece, max(piece.position, piece.reserved) + keep)
 
     def _end_within(self, gap: tuple[int, int], lease: Lease) -> int:
@@ -209,7 +236,7 @@ class Pieces[P: Piece]:
         if self._is_last_call:
             return end
         # Each piece costs round trips, so a file is spread only over the streams that others leave it.
-        streams = min(host.tuner.bulk, host.tuner.total) / (1 + host.streams.files_waiting)
+        streams = host.tuner.expected / (1 + host.streams.files_waiting)
         at_once = spans.size - spans.moved
         if self._checkpoints:
             at_once = min(at_once, self._checkpoints.lead(host.tuner))

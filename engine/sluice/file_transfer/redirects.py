@@ -2,27 +2,26 @@
 
 import asyncio
 from collections.abc import Awaitable
-from weakref import WeakKeyDictionary
 
 from sluice.errors import Kind, TransferError
 from sluice.hosts.backoff import GaveUp
 from sluice.hosts.host import Host, HostFault
 from sluice.hosts.streams import Lease
-from sluice.storage.pieces import Piece, Reader, Writer
+from sluice.storage.pieces import Writer
 from sluice.transports.contract import SMALL_FILE
 
 LATE_SECONDS = 3.0
 
-_waiting: WeakKeyDictionary[Host, set[asyncio.Timeout]] = WeakKeyDictionary()
-
 
 async def lease_like(lease: Lease, host: Host, order: int, urgent: bool) -> Lease:
     """One of `host`, for the call that has given `lease` back."""
-    waiting, interrupt = _waiting.setdefault(host, set()), asyncio.Timeout(None)
+    waiting, interrupt = host.redirected, asyncio.Timeout(None)
     try:
         async with interrupt:
             waiting.add(interrupt)
-            return await (_light(host, lease.piece, urgent) if lease.load else host.streams.bulk(order))
+            if lease.load:
+                return await _light(host, lease, urgent)
+            return await host.streams.bulk(order, divisible=lease.is_divisible)
     except TimeoutError:
         error = host.last_failure or TransferError(
             Kind.CONTACT, f"cannot reach {host.origin!r}", passing=True
@@ -32,21 +31,20 @@ async def lease_like(lease: Lease, host: Host, order: int, urgent: bool) -> Leas
         waiting.discard(interrupt)
 
 
-def _light(host: Host, piece: Piece | None, urgent: bool) -> Awaitable[Lease]:
-    if not piece:
+def _light(host: Host, like: Lease, urgent: bool) -> Awaitable[Lease]:
+    if not (piece := like.piece):
         return host.streams.brief()
-    size = piece.remaining if isinstance(piece, Reader) or piece.remaining <= SMALL_FILE else None
-    return host.streams.light(size, urgent or bool(isinstance(piece, Writer) and piece.expected))
+    if isinstance(piece, Writer):
+        return host.streams.light(None, urgent or bool(piece.expected), alone=piece.remaining > SMALL_FILE)
+    return host.streams.light(piece.remaining, urgent, alone=urgent)
 
 
 def as_the_files(error: TransferError, host: Host) -> TransferError:
     """A failure at a target costs the file one attempt, since the next redirect may name another mirror."""
     if isinstance(error, HostFault) and error.kind not in (Kind.TRANSFER, Kind.BUSY):  # as of a dead worker
-        if (
-            host.last_failure is error.cause
-        ):  # no stream is up, so those in its queue had better ask again too
-            for interrupt in _waiting.pop(host, ()):
-                interrupt.reschedule(0)
+        # If no stream is up, those in its queue had better ask again too.
+        while host.last_failure is error.cause and host.redirected:
+            host.redirected.pop().reschedule(0)
         error = error.cause
     if not isinstance(error, GaveUp):
         return error

@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from sluice.errors import Kind, TransferError
+from sluice.file_transfer.busy import answers, is_a_refusal
 from sluice.file_transfer.fallback import enough_failures, is_understood
 from sluice.file_transfer.operation import Operation
-from sluice.hosts.backoff import GaveUp, needs_restart
+from sluice.hosts.backoff import GaveUp, is_a_queue, needs_restart
+from sluice.hosts.doubt import Doubt
 from sluice.hosts.host import HostFault
-from sluice.transports.contract import Transport
 
 
 async def retry_until_refused[T](
@@ -18,7 +19,7 @@ async def retry_until_refused[T](
     `patient`: a refusal costs much, so it takes all attempts. After those, work that `is_needless` counts as
     refused by a server that answers nothing else either.
     """
-    operation, attempts, failures = asked, asked.host.settings.retry.attempts, 0
+    operation, attempts, failures, doubt = asked, asked.host.settings.retry.attempts, 0, Doubt()
     while True:
         began = operation.host.clock()
         try:
@@ -28,23 +29,28 @@ async def retry_until_refused[T](
                 raise
             operation = asked.branch() if operation is asked else operation  # with attempts of its own
             if error.passing and not (isinstance(error, HostFault) or is_understood(error)):
-                failures += 1
-                is_due = failures >= (attempts if patient else enough_failures(error, attempts))
-                if is_due and (await _answers(operation) or (is_needless and failures >= attempts)):
-                    raise Refused(
-                        Kind.UNSUPPORTED, f"a rename keeps failing: {error}", code=error.code
-                    ) from None
-            await operation.recover(error, began)
+                if is_a_queue(error, asked.host.settings.retry):
+                    is_refused = await is_a_refusal(operation, doubt, began)
+                else:
+                    failures += 1
+                    is_due = failures >= (attempts if patient else enough_failures(attempts))
+                    is_refused = is_due and (
+                        await answers(operation, operation.url) or (is_needless and failures >= attempts)
+                    )
+                if is_refused:
+                    raise _refused(error) from None
+            try:
+                await operation.recover(error, began)
+            except GaveUp:
+                is_queued = is_a_queue(error, asked.host.settings.retry)
+                if is_queued and (is_needless or await answers(operation, operation.url)):
+                    raise _refused(error) from None
+                raise
+
+
+def _refused(error: TransferError) -> Refused:
+    return Refused(Kind.UNSUPPORTED, f"a rename keeps failing: {error}", code=error.code)
 
 
 class Refused(TransferError):
     """The server will not rename, however often it is asked."""
-
-
-async def _answers(operation: Operation) -> bool:
-    try:
-        await operation.call_once(Transport.stat, operation.url, frozenset())
-    except TransferError as error:
-        is_a_status = operation.host.traits.ssh and error.kind is Kind.TRANSFER  # SFTP has none for an outage
-        return (is_a_status or not error.passing) and not isinstance(error, HostFault)
-    return True

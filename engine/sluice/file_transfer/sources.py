@@ -2,6 +2,7 @@
 
 from sluice.errors import TransferError
 from sluice.file_transfer.operation import Operation
+from sluice.hosts.backoff import is_a_queue
 from sluice.metadata import Stat
 from sluice.transports.contract import Transport
 from sluice.urls import Origin, Url
@@ -30,8 +31,8 @@ class Sources:
 
     async def recover(self, source: Operation, error: TransferError, began: float) -> None:
         """Wait until `current` is worth trying, or raise. Calls that failed side by side count as one."""
-        if source is self.current is self._asked:
-            await source.recover(error, began)
+        if source is self.current is self._asked or is_a_queue(error, self._asked.host.settings.retry):
+            await self._asked.recover(error, began)
         elif source is self.current and began >= self._judged_at:
             # One broken connection is no reason to move: another mirror may have another version.
             stays = error.passing and not self._just_failed

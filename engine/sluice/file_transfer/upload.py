@@ -23,7 +23,8 @@ from sluice.file_transfer.temporary_names import TemporaryNames
 from sluice.file_transfer.verification import Verified, Verifier
 from sluice.hosts.backoff import GaveUp, needs_restart
 from sluice.hosts.host import HostFault
-from sluice.hosts.streams import LARGEST_LIGHT, Lease
+from sluice.hosts.loads import LARGEST_LIGHT
+from sluice.hosts.streams import Lease
 from sluice.metadata import Stat
 from sluice.storage.journal import Journal, JournalEntry, Span, open_upload_journal, source_key
 from sluice.storage.partial import TEMPORARY_NAME, permission_bits
@@ -153,8 +154,7 @@ class FileUpload:
             return session
         self._leftovers.post_marker(operation, url.origin)  # now, to share the round trip of the check
         if not self._names.is_sure_of(operation.host):
-            with operation.host.streams.expecting(self._size):
-                await self._names.check(operation, url.parent, self._size > operation.host.first_piece)
+            await self._names.check(operation, url.parent, self._size > operation.host.first_piece)
         temporary = self._leftovers.temporary_for(operation, url, self._size)
         self._open_session = session._replace(temporary=temporary)
         return self._open_session
@@ -180,7 +180,7 @@ class FileUpload:
         if is_large and not operation.on_trial:
             lease = await streams.bulk(operation.order)
         else:
-            lease = await streams.light(self._size, urgent=operation.on_trial)
+            lease = await streams.light(self._size, urgent=operation.on_trial, alone=operation.on_trial)
         try:
             with self._counter.showing(spans, self._path) if is_large else contextlib.nullcontext():
                 receipt = await operation.attempt(lease, Transport.put_part, reader, session)
@@ -217,16 +217,20 @@ class FileUpload:
             trusted. A few that come before any part has been taken may be a refusal."""
             may_be_refusal = error.kind is Kind.TRANSFER and not (spans.moved or isinstance(error, HostFault))
             return error.kind is Kind.NO_SPACE or (
-                may_be_refusal and next(refusals) >= enough_failures(error, attempts)
+                may_be_refusal and next(refusals) >= enough_failures(attempts)
             )
 
         operation = self._operation.branch(final=ends_the_session)
-        session = self._open_session = await self._resume(fresh, spans) or await self._begin(fresh)
+        resumed = await self._resume(fresh, spans)
+        async with Tasks() as tasks:
+            tasks.start(
+                self._operation.call(Transport.check_space, fresh.url.parent, self._size - spans.moved)
+            )
+            session = self._open_session = resumed or await self._begin(fresh)
 
         async def put(source: Operation, lease: Lease, reader: Reader) -> None:
             receipts[reader.start] = await source.attempt(lease, Transport.put_part, reader, session)
 
-        await self._operation.call(Transport.check_space, session.url.parent, self._size - spans.moved)
         checkpoints = None
         if self._journal:
             flush = functools.partial(operation.call, Transport.flush, session)

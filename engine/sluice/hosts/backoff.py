@@ -8,6 +8,7 @@ from sluice.errors import Kind, TransferError
 
 # With the default 8 attempts, these waits add up to more than a minute, whatever the jitter.
 _FIRST_DELAY, _GROWTH, _LONGEST_DELAY, _JITTER = 0.25, 3, 30.0, 0.25
+_LEAST_TRIES = 2
 _MOST_RESTARTS = {Kind.CHANGED: 3, Kind.CORRUPT: 1}
 
 
@@ -16,36 +17,61 @@ class GaveUp(TransferError):
 
 
 class Backoff:
-    """Counts failures in a row. Attempts that ran side by side count as one."""
+    """Counts failures in a row. Attempts that ran side by side count as one, and a queue costs none."""
 
-    __slots__ = ("_counted_at", "_patient", "_retry", "_since", "failures", "resume_at")
+    __slots__ = ("_counted_at", "_patient", "_queued", "_retry", "_since", "failures", "resume_at")
 
     def __init__(self, retry: Retry, patient: bool) -> None:
         self._retry = retry
         self._patient = patient
-        self.failures = 0
+        self.failures = self._queued = 0
         self._since = self._counted_at = self.resume_at = float("-inf")
 
     def progressed(self) -> None:
-        self.failures = 0
+        self.failures = self._queued = 0
 
     def failed(self, error: TransferError, began: float, now: float) -> float:
         """Returns the seconds to wait, or raises if there is to be no further attempt."""
         if not error.passing or isinstance(error, GaveUp):
             raise error
+        asked = min(error.retry_after or 0.0, MAX_RETRY_AFTER)
         if began >= self._counted_at:
-            self._since = self._since if self.failures else now
-            self.failures += 1
+            self._since = self._since if self.failures or self._queued else now
             self._counted_at = now
-            waited = now - self._since
-            patience_left = self._retry.upload_patience - waited if self._patient else 0.0
-            if self.failures >= self._retry.attempts and patience_left <= 0:
-                raise give_up(error, f"gave up after {self.failures} attempts in {waited:.0f} s")
-            delay = min(_FIRST_DELAY * _GROWTH ** min(self.failures - 1, 10), _LONGEST_DELAY)
-            self.resume_at = now + delay * random.uniform(1 - _JITTER, 1 + _JITTER)
-        if error.retry_after:
-            self.resume_at = max(self.resume_at, now + min(error.retry_after, MAX_RETRY_AFTER))
-        return max(self.resume_at - now, 0.0)
+            if is_a_queue(error, self._retry):
+                self.resume_at = now + asked + self._wait_in_the_queue(error, now - self._since, asked)
+            else:
+                self.resume_at = now + self._wait_after(error, now - self._since)
+        self.resume_at = max(self.resume_at, now + asked)
+        return self.resume_at - now
+
+    def _wait_after(self, error: TransferError, waited: float) -> float:
+        self.failures += 1
+        if self.failures >= self._retry.attempts and waited >= self._upload_patience:
+            raise give_up(error, f"gave up after {self.failures} attempts in {waited:.0f} s")
+        return _delay(_FIRST_DELAY, self.failures) * random.uniform(1 - _JITTER, 1 + _JITTER)
+
+    def _wait_in_the_queue(self, error: TransferError, waited: float, asked: float) -> float:
+        """Widely spread, since a crowd is refused at one moment, and is all given the same time to return."""
+        self._queued += 1
+        if waited >= max(self._retry.busy_patience, self._upload_patience) and self._queued >= _LEAST_TRIES:
+            raise give_up(error, f"gave up after waiting {waited:.0f} s for its turn (retry.busy_patience)")
+        return _delay(4 * _FIRST_DELAY, self._queued) * random.uniform(0.5, 1.5) + random.uniform(
+            0, asked / 2
+        )
+
+    @property
+    def _upload_patience(self) -> float:
+        return self._retry.upload_patience if self._patient else 0.0
+
+
+def _delay(first: float, count: int) -> float:
+    return float(min(first * _GROWTH ** min(count - 1, 10), _LONGEST_DELAY))
+
+
+def is_a_queue(error: TransferError, retry: Retry) -> bool:
+    """With no patience for one, a busy answer is a temporary failure like any other."""
+    return error.kind is Kind.BUSY and retry.busy_patience > 0
 
 
 def needs_restart(error: TransferError) -> bool:

@@ -12,8 +12,11 @@ from sluice.config.schema import Settings
 from sluice.errors import Kind, NoSession, TransferError
 from sluice.features import Feature, Features
 from sluice.hosts.backoff import Backoff, GaveUp
+from sluice.hosts.doubt import Doubt
+from sluice.hosts.gauge import Tick
 from sluice.hosts.interfaces import Interfaces
-from sluice.hosts.streams import LARGEST_LIGHT, Lease, Stream, Streams
+from sluice.hosts.loads import LARGEST_LIGHT
+from sluice.hosts.streams import Lease, Stream, Streams
 from sluice.hosts.support import Support
 from sluice.hosts.tuner import Tuner
 from sluice.network.interfaces import Interface
@@ -24,11 +27,12 @@ from sluice.urls import Origin
 
 OnRetry = Callable[[str, TransferError, float], None]  # the URL, the failure and the delay
 
-_CANNOT_CONNECT = (Kind.RESOLUTION, Kind.CONTACT, Kind.IDENTITY, Kind.AUTHENTICATION, Kind.STALLED)
 _BROKEN_STREAM = (Kind.CONTACT, Kind.STALLED)
 _NO_SERVICE = (*_BROKEN_STREAM, Kind.BUSY)
+_CANNOT_CONNECT = (*_NO_SERVICE, Kind.RESOLUTION, Kind.IDENTITY, Kind.AUTHENTICATION)
 _BUSY_PAUSE = 0.2
-_WORK_PER_CALL = 16 * 1024  # so that empty files count as throughput too
+_LOCAL_STREAMS = 4
+_FADING = 0.95  # for each tick
 
 
 class HostFault(TransferError):
@@ -61,13 +65,15 @@ class Host:
         self.connect_seconds = 0.0
         self.last_failure: TransferError | None = None  # that was waited out, if nothing has worked since
         self.support = Support()
+        self.doubt = Doubt()
         self.serves_urls_twice = False  # one with a query, which might have been a ticket for one request
         self.solo_lock = asyncio.Lock()  # for a file that tries whether it does better alone
         self.read_features, self.write_features = _features_of(origin)
         self._on_retry = on_retry
         self.clock = clock
         self._interfaces = interfaces = Interfaces(settings.network.interfaces if origin.host else ())
-        fixed, most = settings.limits.streams_per_host, min(memory // traits.stream_memory, most_streams)
+        fixed = settings.limits.streams_per_host or (None if origin.host else _LOCAL_STREAMS)
+        most = min(memory // traits.stream_memory, most_streams)
         self.tuner = Tuner(traits, fixed, most, max(len(interfaces.all), 1), rate_limit)
         self.streams: Streams = Streams(
             traits,
@@ -76,9 +82,11 @@ class Host:
             self._connect_ahead,
             clock,
         )
+        self.streams.loads.pipelines &= not (traits.pipelines and proxy_for(traits.tls, origin.host))
         self.connecting: set[asyncio.Task[None]] = set()  # each ends with its stream at the latest
+        self.redirected: set[asyncio.Timeout] = set()  # calls that wait for a stream, and could go elsewhere
         self.warm_at = 0.0  # when the newest stream will be past its handshakes and slow start
-        self._moved = self._calls = 0
+        self._moved = 0
         self._unreachable: Backoff | None = None  # while no stream can connect
         self._outage: Backoff | None = None  # while the server lets us in, but serves nothing
 
@@ -109,7 +117,7 @@ class Host:
     def wanted_streams(self) -> int:
         if not self.streams.waiting:
             return sum(not stream.idle for stream in self.streams.all)
-        return min(self.tuner.bulk + self.tuner.light, self.tuner.total)
+        return self.streams.allowed
 
     async def attempt(self, lease: Lease, method: str, args: tuple[Any, ...]) -> Any:
         """Make one call on the leased stream, and give the lease back."""
@@ -118,12 +126,15 @@ class Host:
         try:
             outcome = await stream.worker.run(stream.number, method, args)
             self._outage = None
+            self.streams.loads.served()
+            if piece:
+                self.doubt.clear()
             return outcome
         except TransferError as error:
             raise self._judge(lease, error) from None
         finally:
             moved = piece.position - piece.start if piece else 0
-            self._moved, self._calls = self._moved + moved, self._calls + 1
+            self._moved += moved
             if piece and not lease.load:
                 stream.rate = moved / max(self.clock() - lease.began, 1e-6)
             self.streams.release(lease)
@@ -142,7 +153,7 @@ class Host:
             self.streams.close(stream, error)  # the server may allow only so many
             self.tuner.crowded(len(self.streams.all), now)
             return HostFault(error)
-        if error.kind is Kind.BUSY:
+        if error.kind is Kind.BUSY and stream.connected:
             self._slow_down(error, lease.began, now)
         if stream.connected or error.kind not in _CANNOT_CONNECT:
             self._watch_for_outage(lease, error, now)
@@ -178,18 +189,23 @@ class Host:
         self._on_retry(repr(self.origin), error, delay)
 
     def _slow_down(self, error: TransferError, began: float, now: float) -> None:
-        """The whole host waits, then goes on with fewer streams. Each file still counts its own attempts."""
+        """The whole host waits, then goes on with fewer streams. Each file also waits by itself."""
         if began >= self.streams.paused_until:
             self.tuner.crowded(len(self.streams.all) // 2, now)
+        self.streams.loads.slow_down()
         self.streams.pause(min(error.retry_after or _BUSY_PAUSE, MAX_RETRY_AFTER))
 
     def _failed_to_connect(self, stream: Stream, error: TransferError, began: float, now: float) -> None:
         alive = [other for other in self.streams.all if other.connected]
-        self._interfaces.avoid(stream.interface, now)
-        if any(other.interface == stream.interface for other in alive):
+        if error.kind is not Kind.BUSY:
+            self._interfaces.avoid(stream.interface, now)
+        if any(other.interface == stream.interface or error.kind is Kind.BUSY for other in alive):
             self.tuner.crowded(len(self.streams.all), now)
         elif not alive:
-            self.tuner.start_afresh()
+            if error.kind is Kind.BUSY:
+                self.tuner.crowded(1, now)
+            else:
+                self.tuner.start_afresh()
             self._unreachable = self._unreachable or self.new_backoff()
             self._hold_back(self._unreachable, error, began, now)
 
@@ -217,8 +233,8 @@ class Host:
         self.warm_at = self.clock() + 12 * self.tuner.round_trip
         self.streams.dispatch()
 
-    def tick(self, allowed: int, seconds_left: float, saturated: bool) -> None:
-        """`saturated`: the CPUs, the disk or a limit hold the batch back."""
+    def tick(self, allowed: int, unseen_files: int, saturated: bool) -> None:
+        """`unseen_files` wait in the batch's queue. `saturated`: the CPUs, the disk or a limit hold us."""
         streams, now = self.streams, self.clock()
         down = self._interfaces.gone_down(now)
         for stream in [*streams.all]:
@@ -227,12 +243,24 @@ class Host:
             elif stream.interface in down:
                 cause = f"the interface {stream.interface.name} is down"
                 streams.close(stream, TransferError(Kind.CONTACT, cause, passing=True))
-        streams.trim(min(allowed, self.tuner.total))
-        worth_it = seconds_left > self.tuner.payback_seconds
-        # While streams gather speed, any count would seem better than the last.
-        wanting = streams.wanting and worth_it and now >= self.warm_at
-        self.tuner.observe(now, self.moved + self._calls * _WORK_PER_CALL, wanting, saturated)
+        is_warm = now >= self.warm_at and all(it.connected and not it.retiring for it in streams.all)
+        self.tuner.observe(now, self._measure(saturated), streams.backlog(unseen_files), is_warm)
+        streams.trim(allowed)
         streams.dispatch()
+
+    def _measure(self, saturated: bool) -> Tick:
+        carried = delay = packets = lost = 0.0
+        for stream in self.streams.all:
+            before, (after, pipelines) = stream.traffic, stream.worker.report(stream.number)
+            self.streams.loads.pipelines &= pipelines
+            gain = max(after.carried - before.carried, 0)
+            stream.traffic, stream.recent_bytes = after, stream.recent_bytes * _FADING + gain
+            carried += gain
+            delay += gain * after.delay
+            packets += after.packets - before.packets
+            lost += after.lost - before.lost
+        busy = sum(not stream.idle for stream in self.streams.all)
+        return Tick(carried, busy, delay / (carried or 1), packets, lost, saturated)
 
 
 def _features_of(origin: Origin) -> tuple[Features, Features]:

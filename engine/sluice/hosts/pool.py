@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from sluice.config.schema import Settings
 from sluice.hosts.drip import DripWatch
@@ -83,7 +84,15 @@ class HostPool:
         wanted = min(wanted, limits.streams_per_host or wanted)
         return self.limiter.streams_allowed(name, limits.node_streams_per_host, _open_to(peers), wanted)
 
-    def tick(self, now: float, elapsed: float, seconds_left: float, files_done: int) -> None:
+    def tick(
+        self,
+        now: float,
+        elapsed: float,
+        seconds_left: float,
+        files_done: int,
+        queued: Callable[[Origin], int],
+    ) -> None:
+        """`queued` tells how many files have yet to ask an origin for anything."""
         self.workers.tick(now, elapsed)
         self._end_a_drip(min(elapsed, LONGEST_TICK), files_done)
         self.limiter.tick(now)
@@ -93,7 +102,9 @@ class HostPool:
             others = _open_to(peers) - len(host.streams.all)
             self._spread_over_workers(host)
             host.tick(
-                max(self._allowed(peers, asking=False) - others, 0), seconds_left, self.workers.saturated
+                max(self._allowed(peers, asking=False) - others, 0),
+                queued(host.origin.referrer or host.origin),
+                self.workers.saturated,
             )
 
     def _end_a_drip(self, elapsed: float, files_done: int) -> None:

@@ -4,23 +4,24 @@ import asyncio
 import contextlib
 import heapq
 import itertools
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
+from sluice.hosts.gauge import Backlog
+from sluice.hosts.loads import CAPACITY, Loads
 from sluice.hosts.tuner import Tuner
 from sluice.network.interfaces import Interface
+from sluice.network.traffic import Traffic
 from sluice.schemes import MIB, Scheme
-from sluice.storage.pieces import Piece
+from sluice.storage.pieces import UNBOUNDED, Piece
 from sluice.workers.worker import Worker
 
-LARGEST_LIGHT = 4 * MIB  # a file's first piece; a file up to this size is never split
 _IDLE_SECONDS = 5.0
-_FIRST_GUESS = MIB // 2  # of a size, so that one stream does not take all the files before any has answered
-_SIZES_REMEMBERED = 32
-_WORTH_A_STREAM = 6 * MIB  # of queued files; less is gone before a handshake ends
-_SLOW_CALL_SECONDS, _SLOW_CALL_ROUND_TRIPS = 0.5, 12  # the server is the cause, perhaps by its flushes
+_LARGE_GUESS = 32 * MIB
+_LEAST_FILE = 1024  # bytes that even an empty one costs
+_WORTH_A_HANDSHAKE = 8  # queued files, for each stream that there is
 _DRAIN_SECONDS, _UNHINDERED_SECONDS = 0.05, 1.0
 _NO_CAP = 1 << 30
 _UNWANTED = TransferError(Kind.CONTACT, "the connection was closed", passing=True)
@@ -30,6 +31,8 @@ _numbers = itertools.count()
 class Stream:
     """A connection. Some transports let it carry one large piece and many small requests at once."""
 
+    owner: Streams
+
     def __init__(self, worker: Worker, interface: Interface | None) -> None:
         self.number = next(_numbers)
         self.worker = worker
@@ -38,6 +41,8 @@ class Stream:
         self.retiring = False  # it takes no more work
         self.has_bulk = False
         self.load = 0  # bytes of small requests
+        self.traffic = Traffic()
+        self.recent_bytes = 0.0  # what it has carried lately, for a comparison with the others
         self.rate = 0.0  # of its last large piece
         self.used_at = 0.0
 
@@ -49,7 +54,17 @@ class Stream:
 class Lease:
     """The right to one attempt on a stream. A `load` of 0 stands for a large piece."""
 
-    __slots__ = ("began", "cold", "is_telling", "load", "piece", "stream")
+    __slots__ = (
+        "began",
+        "cold",
+        "is_divisible",
+        "is_pipelined",
+        "is_telling",
+        "load",
+        "on_surplus",
+        "piece",
+        "stream",
+    )
 
     def __init__(self, stream: Stream, load: int, now: float) -> None:
         self.stream = stream
@@ -57,6 +72,9 @@ class Lease:
         self.cold = not stream.connected
         self.piece: Piece | None = None
         self.began = now
+        self.is_divisible = False  # its piece can be cut short, and go on elsewhere
+        self.on_surplus: Callable[[], object] | None = None  # its stream is one too many
+        self.is_pipelined = False  # it may share an HTTP connection, so its answer must be small
         self.is_telling = True  # its failure is a sign of an outage, unlike that of a trial or a look
 
 
@@ -65,6 +83,14 @@ class _BulkWaiter(NamedTuple):
     order: int  # older files first, so that they finish one after another
     number: int
     warm_only: bool
+    divisible: bool
+    size: int
+    future: asyncio.Future[Lease]
+
+
+class _LightWaiter(NamedTuple):
+    size: int | None
+    alone: bool
     future: asyncio.Future[Lease]
 
 
@@ -87,20 +113,15 @@ class Streams:
         self._open_stream = open_stream
         self._connect = connect
         self._clock = clock
-        self._shared = traits.requests_per_stream > 1
-        self._capacity = 2 * LARGEST_LIGHT
-        self._free: dict[Stream, None] = {}  # those that may take more work
-        self._usual_size = 0  # of recent first pieces, which stands in for a size that is not known
-        self._sizes_seen = 0
+        self.loads = Loads(traits, clock)
+        self._free: dict[Stream, None] = {}  # those that are not retiring
         self._bulk_running = 0
         self._bulk: list[_BulkWaiter] = []
-        self._light: deque[tuple[int | None, asyncio.Future[Lease]]] = deque()
+        self._light: deque[_LightWaiter] = deque()
         self._failure: TransferError | None = None
         self._most_calls = _NO_CAP
         self._peak_calls = 0
         self._shared_at = float("-inf")
-        self._is_slow = False
-        self._expected = 0
 
     @property
     def waiting(self) -> bool:
@@ -111,51 +132,45 @@ class Streams:
         """Large ones, each for its next piece."""
         return sum(not (waiter.spare or waiter.future.done()) for waiter in self._bulk)
 
+    def backlog(self, unseen_files: int) -> Backlog:
+        pieces = (lease.piece for lease in self.leases if not lease.is_pipelined)
+        running = sum(piece.remaining for piece in pieces if piece and piece.end < UNBOUNDED)
+        waiting = sum(waiter.size for waiter in self._bulk if not waiter.future.done())
+        size = max(self.loads.usual_size, _LEAST_FILE)
+        return Backlog(running + waiting, (len(self._light) + unseen_files) * size, size, self.loads.together)
+
     @property
-    def wanting(self) -> bool:
-        """Work waits for no other reason than the tuner's counts, and those are in force."""
-        tuner = self._tuner
-        settled = self._bulk_running <= tuner.bulk and all(stream.connected for stream in self.all)
-        return settled and bool(self._light or (self._bulk and not self._bulk[0].spare))
+    def allowed(self) -> int:
+        """How many may be open."""
+        return min(self._tuner.light(self.loads.were_small_lately), self._tuner.total, self._most_calls or 1)
 
-    def learn_size(self, size: int) -> None:
-        self._sizes_seen = min(self._sizes_seen + 1, _SIZES_REMEMBERED)
-        self._usual_size += (min(size, LARGEST_LIGHT) - self._usual_size) // self._sizes_seen
-
-    def _load_of(self, size: int | None) -> int:
-        if not self._shared:
-            return self._capacity
-        if size is None:
-            size = self._usual_size if self._sizes_seen else _FIRST_GUESS
-        return min(max(size, self._capacity // self._traits.requests_per_stream), LARGEST_LIGHT)
-
-    async def light(self, size: int | None = None, urgent: bool = False) -> Lease:
+    async def light(self, size: int | None = None, urgent: bool = False, alone: bool = False) -> Lease:
+        """`alone` keeps it out of a pipeline."""
         if size:
-            self.learn_size(size)
-        load = self._load_of(size)
-        if not (self._light or self._bulk or self._is_held()) and (stream := self._stream_for_light(load)):
-            return self._lease(stream, load)
+            self.loads.learn_size(size)
+        if not (self._light or self._bulk or self._is_held()) and (lease := self._lease_light(size, alone)):
+            return lease
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
-        (self._light.appendleft if urgent else self._light.append)((size, future))
+        (self._light.appendleft if urgent else self._light.append)(_LightWaiter(size, alone, future))
         return await self._wait(future, dispatch=urgent or len(self._light) == 1)
 
     async def brief(self) -> Lease:
         """For a call with no payload. It finishes a file or finds more, so it goes ahead of new files."""
         return await self.light(0, urgent=True)
 
-    @contextlib.contextmanager
-    def expecting(self, size: int) -> Iterator[None]:
-        """For a file that will ask for a stream shortly, so that handshakes need not wait until it does."""
-        self.learn_size(size)
-        self._expected += 1
-        try:
-            yield
-        finally:
-            self._expected -= 1
-
-    async def bulk(self, order: int, spare: bool = False, warm_only: bool = False) -> Lease:
+    async def bulk(
+        self,
+        order: int,
+        size: int = _LARGE_GUESS,
+        divisible: bool = False,
+        spare: bool = False,
+        warm_only: bool = False,
+    ) -> Lease:
+        """`size` is all that its file has left to hand out."""
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._bulk, _BulkWaiter(spare, order, next(_numbers), warm_only, future))
+        heapq.heappush(
+            self._bulk, _BulkWaiter(spare, order, next(_numbers), warm_only, divisible, size, future)
+        )
         return await self._wait(future, dispatch=True)
 
     async def _wait(self, future: asyncio.Future[Lease], dispatch: bool) -> Lease:
@@ -176,17 +191,12 @@ class Streams:
         self.leases.remove(lease)
         if lease.load:
             stream.load -= lease.load
-            if self._shared and not lease.cold:
-                slow = _SLOW_CALL_SECONDS + _SLOW_CALL_ROUND_TRIPS * self._tuner.round_trip
-                self._is_slow = now - lease.began > slow
         else:
             stream.has_bulk = False
             self._bulk_running -= 1
-        if not stream.retiring:
-            self._free[stream] = None
-        elif stream.idle:
+        if stream.retiring and stream.idle:
             self.close(stream)
-        if lease.load or not self._bulk:
+        if not self._bulk:
             self.dispatch()
         else:  # the file that had the stream gets a moment to ask again, ahead of younger files
             asyncio.get_running_loop().call_soon(self.dispatch)
@@ -242,11 +252,22 @@ class Streams:
         idle_since = self._clock() - _IDLE_SECONDS
         for stream in [stream for stream in self.all if stream.idle and stream.used_at < idle_since]:
             self.close(stream)
-        active = sorted(
-            (stream for stream in self.all if not stream.retiring), key=lambda stream: stream.idle
-        )
-        for stream in active[min(allowed, self._most_calls or 1) :]:
-            self.retire(stream)
+        if len(self._free) > (allowed := min(allowed, self.allowed)):
+            surplus = self._best_first()[allowed:]
+            for stream in surplus:
+                self.retire(stream)
+            for lease in self.leases:
+                if lease.on_surplus and lease.stream in surplus:
+                    lease.on_surplus()
+
+    def _best_first(self) -> list[Stream]:
+        """Those that could not stop anyway, then the fastest of each interface and worker in turn."""
+        bound = {lease.stream for lease in self.leases if not (lease.load or lease.is_divisible)}
+        seen, ranks = Counter[object](), {}
+        for stream in sorted(self._free, key=lambda stream: (stream.idle, -stream.recent_bytes)):
+            ranks[stream] = stream not in bound, stream.idle, seen[stream.interface], seen[stream.worker]
+            seen.update((stream.interface, stream.worker) if stream.interface else (stream.worker,))
+        return sorted(ranks, key=ranks.__getitem__)
 
     def _is_held(self) -> bool:
         if self._failure or len(self.leases) >= self._most_calls:
@@ -255,7 +276,8 @@ class Streams:
 
     def dispatch(self) -> None:
         if self._failure:
-            for future in [waiter.future for waiter in self._bulk] + [future for _, future in self._light]:
+            waiters: list[_BulkWaiter | _LightWaiter] = [*self._bulk, *self._light]
+            for future in (waiter.future for waiter in waiters):
                 if not future.done():
                     future.set_exception(self._failure.reworded(self._failure.message))
             self._bulk.clear()
@@ -265,52 +287,59 @@ class Streams:
                 self._grant_light()
             while self._grant_bulk() | self._grant_light():
                 pass
-            while self._expected and self._add_a_stream_for_the_queue():
-                pass
 
     def _grant_bulk(self) -> bool:
         while self._bulk and self._bulk[0].future.done():
             heapq.heappop(self._bulk)
-        if not self._bulk or self._bulk_running >= self._tuner.bulk or len(self.leases) >= self._most_calls:
+        if not self._bulk or len(self.leases) >= self._most_calls:
             return False
-        free = (stream for stream in self._free if not stream.has_bulk)
+        waiter = self._bulk[0]
+        if self._bulk_running >= (self._tuner.bulk if waiter.divisible else self._tuner.sure):
+            return False
+        free = (it for it in self._free if (not it.has_bulk if self.loads.multiplexes else it.idle))
         stream = max(free, key=lambda stream: (stream.connected, stream.rate), default=None)
-        if not (stream := stream or (None if self._bulk[0].warm_only else self._open())):
+        may_open = len(self._free) < self._tuner.bulk and not waiter.warm_only
+        if not (stream := stream or (self._open() if may_open else None)):
             return False
-        heapq.heappop(self._bulk).future.set_result(self._lease(stream, 0))
+        lease = self._lease(stream, 0)
+        lease.is_divisible = waiter.divisible
+        heapq.heappop(self._bulk).future.set_result(lease)
         return True
 
     def _grant_light(self) -> bool:
-        while self._light and self._light[0][1].done():
+        while self._light and self._light[0].future.done():
             self._light.popleft()
         if not self._light or len(self.leases) >= self._most_calls:
             return False
-        load = self._load_of(self._light[0][0])
-        if not (stream := self._stream_for_light(load)):
+        if not (lease := self._lease_light(*self._light[0][:2])):
             return self._add_a_stream_for_the_queue()
-        self._light.popleft()[1].set_result(self._lease(stream, load))
+        self._light.popleft().future.set_result(lease)
         return True
 
-    def _stream_for_light(self, load: int) -> Stream | None:
-        if not self._shared:
-            if len(self.leases) - self._bulk_running >= self._tuner.light:
-                return None
-            return next(reversed(self._free), None) or self._open()
+    def _lease_light(self, size: int | None, alone: bool) -> Lease | None:
+        load = self.loads.of(size, alone)
         best = None
         for stream in self._free:
-            if stream.load + load <= self._capacity and (not best or _rank(stream) < _rank(best)):
+            fits = stream.load + load <= CAPACITY and (self.loads.multiplexes or not stream.has_bulk)
+            if fits and (not best or _rank(stream) < _rank(best)):
                 best = stream
-        if best and (best.connected or not any(stream.connected for stream in self._free)):
-            return best
-        return None if self._free else self._open()
+        if not self.loads.multiplexes:
+            # A few requests in a pipeline are answered sooner than a handshake.
+            if not best or (best.load and len(self._light) > len(self._free) * _WORTH_A_HANDSHAKE):
+                best = self._open() or best
+        elif not self._free:
+            best = self._open()
+        elif best and not best.connected and any(stream.connected for stream in self._free):
+            return None
+        if not best:
+            return None
+        lease = self._lease(best, load)
+        lease.is_pipelined = load < CAPACITY and not self.loads.multiplexes
+        return lease
 
     def _add_a_stream_for_the_queue(self) -> bool:
         """Streams that are up may clear the queue before a new one has shaken hands, so it gets none yet."""
-        if not self._shared or len(self._free) >= self._tuner.light:
-            return False
-        coming = sum(not stream.connected for stream in self._free) * self._capacity
-        is_long = (len(self._light) + self._expected) * self._usual_size > coming + _WORTH_A_STREAM
-        if not (is_long or self._is_slow) or not (new := self._open()):
+        if not self.loads.multiplexes or len(self._free) >= self._tuner.bulk or not (new := self._open()):
             return False
         self._connect(self._lease(new, 1))
         return True
@@ -321,8 +350,6 @@ class Streams:
         else:
             stream.has_bulk = True
             self._bulk_running += 1
-        if not self._shared:
-            del self._free[stream]
         lease = Lease(stream, load, self._clock())
         self.leases.add(lease)
         return lease
@@ -332,8 +359,11 @@ class Streams:
         proven = connecting < len(self.all)
         if connecting >= (self._traits.most_handshakes if proven else self._traits.first_streams):
             return None
-        if len(self.all) >= min(self._tuner.total, self._most_calls) or not (stream := self._open_stream()):
+        if len(self._free) >= self.allowed or len(self.all) >= min(self._tuner.total, self._most_calls):
             return None
+        if not (stream := self._open_stream()):
+            return None
+        stream.owner = self
         self.all.append(stream)
         self._free[stream] = None
         self.peak = max(self.peak, len(self.all))

@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import os
 import socket
-import struct
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,6 +14,7 @@ from sluice.errors import Kind, TransferError
 from sluice.model import Options
 from sluice.network.interfaces import Interface
 from sluice.network.throttle import LARGEST_QUANTUM, Bucket, Pacer
+from sluice.network.traffic import Traffic, TrafficMeter, tcp_info
 from sluice.tasks import shielded
 from sluice.urls import Origin
 
@@ -23,8 +22,6 @@ _NAME_LIFETIME = 60.0
 _SERVER_PACE = 50e6  # bytes a second: the slowest that a server is expected to flush or sum a file
 _SLOW_FLUSH = 10  # stall timeouts: a busy disk can take minutes over a few bytes
 _NEXT_ADDRESS_DELAY = 0.3
-_TCP_INFO_RTT = struct.Struct("68xI")
-_TCP_INFO_ACKED = slice(120, 128)
 _MORE_THAN_KEEPALIVES = 4096
 _LARGEST_FIXED_BUFFER = 208 * 1024  # Linux's stock cap on SO_RCVBUF; above it, autotuning must do
 
@@ -40,6 +37,13 @@ class Route(NamedTuple):
     options: Options
     interface: Interface | None = None
     buckets: tuple[Bucket, ...] = ()
+
+
+class Report(NamedTuple):
+    """How a stream fares, for the coordinator."""
+
+    traffic: Traffic = Traffic()
+    pipelines: bool = True
 
 
 class _Socket(socket.socket):
@@ -97,7 +101,8 @@ class Connector:
         self._began = time.monotonic()
         self._sockets: list[socket.socket] = []
         self._dialled: dict[tuple[Any, ...], socket.socket] = {}
-        self._acknowledged = 0
+        self._acknowledged = self._paced = 0
+        self._meter = TrafficMeter()
 
     @property
     def quantum(self) -> int:
@@ -107,6 +112,7 @@ class Connector:
     async def pace(self, size: int) -> None:
         """Count progress, and wait until the limits allow `size` bytes."""
         self.activity += 1
+        self._paced += size
         if self.pacer:
             self.waiting += 1
             try:
@@ -131,13 +137,21 @@ class Connector:
         """The server is about to flush or sum `size` bytes, and will be silent meanwhile."""
         self.grace = max(self.grace, size / _SERVER_PACE)
 
+    def report(self) -> Report:
+        """A ProxyCommand has no socket of ours, so only its payload can be counted."""
+        traffic = self._meter.read(self._sockets) if self._sockets else Traffic(self._paced)
+        return Report(traffic, self.pipelines)
+
+    def is_sending(self) -> bool:
+        """Whether some of what was written has yet to reach the server."""
+        return any(tcp_info(sock).unacked for sock in self._sockets if sock.fileno() >= 0)
+
     def is_draining(self) -> bool:
         """The kernel takes megabytes at once, and on a slow network only it sees them arrive."""
         acknowledged = 0
         for sock in self._sockets:
             with contextlib.suppress(OSError):  # it has been closed
-                info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_ACKED.stop)
-                acknowledged += int.from_bytes(info[_TCP_INFO_ACKED], sys.byteorder)
+                acknowledged += tcp_info(sock).bytes_acked
         if abs(acknowledged - self._acknowledged) < _MORE_THAN_KEEPALIVES:
             return False
         self._acknowledged = acknowledged
@@ -195,8 +209,7 @@ class Connector:
             raise TransferError(
                 Kind.CONTACT, message, passing=True, code=error.errno or 0, server=host
             ) from None
-        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO_RTT.size)
-        self.round_trip = _TCP_INFO_RTT.unpack(info)[0] / 1e6
+        self.round_trip = tcp_info(sock).rtt / 1e6
         self._bound_receive_buffer(sock)
         self._sockets = [*(other for other in self._sockets if other.fileno() >= 0), sock]
         self.activity += 1

@@ -12,12 +12,15 @@ import asyncssh
 from sluice.errors import Kind, TransferError
 from sluice.network import shortcuts, ssh_identity
 from sluice.network.connector import Connector
+from sluice.network.traffic import tcp_info
 from sluice.tasks import shielded
 
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"  # first, because the CPU does them in hardware
 _MAX_JUMPS = 8
 _FIRST_TO_PENALISE = (9, 8)  # of OpenSSH
 _HANDSHAKE_SECONDS, _HANDSHAKE_ROUND_TRIPS = 1.0, 12
+_LOGIN_PAUSE = 1.0
+_LONGEST_TURNING_AWAY = 32  # bytes: "Exceeded MaxStartups", "Not allowed at this time", or nothing
 
 
 class _HandshakeObserver(asyncssh.SSHClient):
@@ -30,9 +33,13 @@ class _HandshakeObserver(asyncssh.SSHClient):
         self.connection = conn
 
     @property
+    def greeting(self) -> str | None:
+        return self.connection.get_extra_info("server_version") if self.connection else None
+
+    @property
     def may_be_penalised(self) -> bool:
         """Newer versions of sshd shut out a machine that keeps leaving before it has logged in."""
-        greeting = self.connection and self.connection.get_extra_info("server_version")
+        greeting = self.greeting
         version = re.search(r"OpenSSH_(\d{1,3})\.(\d{1,3})", greeting or "")
         return (int(version[1]), int(version[2])) >= _FIRST_TO_PENALISE if version else not greeting
 
@@ -108,6 +115,8 @@ class SshConnection:
         elif route.interface:
             raise TransferError(Kind.INVALID, f"the ProxyCommand for {host} cannot be bound to an interface")
         observer = self._observer = _HandshakeObserver()
+        # asyncssh closes the socket, and does not tell whether anything came before that.
+        spare = way["sock"].dup() if "sock" in way else None
         try:
             connection = await asyncssh.connect(
                 host, port or (), options=options, config=self._config_files(),
@@ -122,7 +131,16 @@ class SshConnection:
         except asyncssh.PermissionDenied:
             raise self._refused(options) from None
         except (OSError, asyncssh.Error) as error:
+            is_cut = isinstance(error, ConnectionError | asyncssh.ConnectionLost)
+            is_brief = (
+                tcp_info(spare).bytes_received <= _LONGEST_TURNING_AWAY if spare else bool(way["tunnel"])
+            )
+            if is_cut and is_brief and not observer.greeting:
+                raise turned_away(_listed_name(options), options.host) from None
             raise _failed_handshake(options, trusted, error) from None
+        finally:
+            if spare:
+                spare.close()
         self._hops.append(connection)
         return connection
 
@@ -234,6 +252,13 @@ def _untrusted(
             f"if that is right, add this line to known_hosts: {name} {line}"
         )
     return TransferError(Kind.IDENTITY, message, server=options.host)
+
+
+def turned_away(name: str, host: str) -> TransferError:
+    message = (
+        f"{name} closed the connection before its ssh greeting, as a server does when too many log in at once"
+    )
+    return TransferError(Kind.BUSY, message, passing=True, retry_after=_LOGIN_PAUSE, server=host)
 
 
 def _failed_handshake(

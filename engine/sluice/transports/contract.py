@@ -72,6 +72,9 @@ class Transport:
     - raise only TransferError, with the cause, no secret, and `passing` set if the failure is temporary;
     - touch no piece once the call has returned or been cancelled.
 
+    Where its scheme has `requests_per_stream`, calls come several at once. A call that is sent on to another
+    server may return a `Hop`: see hop.py.
+
     It need not offer what its scheme's traits deny. It uses only the `features` that it is given, and with
     none it makes the requests of curl_plugin or `sftp`. `file_transfer/fallback.py` chooses them.
     """

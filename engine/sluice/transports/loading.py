@@ -53,11 +53,10 @@ def _place(scheme: str) -> tuple[str, str]:
 
 
 def _direct_port(connector: Connector) -> int | None:
-    """None if the first connection may go to a proxy or a jump host instead."""
-    origin, settings, options, *_ = connector.route
+    """None if the first connection may go to a proxy, or would hold one of sshd's few places for logins."""
+    origin = connector.route.origin
     if origin.traits.ssh:
-        configured = options.user_ssh_config and os.path.exists(os.path.expanduser("~/.ssh/config"))
-        return None if configured else origin.port or settings.ssh.port or origin.traits.port
+        return None
     proxied = _PROXY_VARIABLES & {name.lower() for name in os.environ}
     return None if proxied else origin.port or origin.traits.port
 

@@ -67,7 +67,7 @@ class _Server:
         last = time.monotonic()
         while True:
             states = {call: piece.state for call, piece in self._pieces.items()}
-            self.channel.send("progress", states, self._worker.time_spent)
+            self.channel.send("progress", states, self._worker.time_spent, self._worker.reports())
             await asyncio.sleep(TICK)
             now = time.monotonic()
             self._worker.tick(now - last)

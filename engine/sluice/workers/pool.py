@@ -91,7 +91,7 @@ class WorkerPool:
                 ]
             )
             self._last[worker] = time_spent
-        cpu, disk, limited = (max(share) for share in zip(*shares, strict=True))
+        cpu, disk, limited, _ = (max(share) for share in zip(*shares, strict=True))
         cause: Bottleneck = "network"
         if limited > 0.2:
             cause = "limit"
@@ -100,7 +100,8 @@ class WorkerPool:
         elif cpu > _BUSY:
             cause = "cpu"
         self._held_back[cause] += seconds
-        self.saturated = cause != "network"
+        # A worker with time to spare could take another stream, however busy the others are.
+        self.saturated = cause in ("limit", "disk") or min(share[3] for share in shares) > _BUSY
         self._busy_samples = self._busy_samples + 1 if min(share[0] for share in shares) > _BUSY else 0
 
     def grow(self, schemes: Iterable[str], seconds_left: float) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
-from sluice.network.connector import Connected, Route
+from sluice.network.connector import Connected, Report, Route
 from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece, PieceState
 from sluice.tasks import to_the_end
@@ -44,6 +44,7 @@ class RemoteWorker:
         self._numbers = itertools.count()
         self._calls: dict[int, _Call] = {}
         self._on_connected: dict[int, Connected] = {}
+        self._reports: dict[int, Report] = {}
         self._stopped = asyncio.Event()
 
     def start(self, disk: Disk, schemes: Iterable[str], shared_fd: int) -> None:
@@ -88,6 +89,9 @@ class RemoteWorker:
             raise call.error
         return call.result
 
+    def report(self, stream: int) -> Report:
+        return self._reports.get(stream) or Report()
+
     async def shorten(self, piece: Piece, end: int) -> None:
         for number, call in self._calls.items():
             if call.piece is piece:
@@ -105,7 +109,10 @@ class RemoteWorker:
         if piece and piece.on_stat:
             piece.on_stat(stat)
 
-    def on_progress(self, states: dict[int, PieceState], time_spent: TimeSpent) -> None:
+    def on_progress(
+        self, states: dict[int, PieceState], time_spent: TimeSpent, reports: dict[int, Report]
+    ) -> None:
+        self._reports = reports
         self.ready, self.time_spent, self._silence = True, time_spent, 0.0
         for number, state in states.items():
             self._update(number, state)

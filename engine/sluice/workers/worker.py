@@ -5,7 +5,7 @@ import time
 from typing import Any, NamedTuple, Protocol
 
 from sluice.errors import Kind, TransferError
-from sluice.network.connector import Connected, Connector, Names, Route
+from sluice.network.connector import Connected, Connector, Names, Report, Route
 from sluice.network.throttle import Bucket, Pacer
 from sluice.storage.disk import Disk
 from sluice.storage.libc import keep_freed_buffers
@@ -24,6 +24,7 @@ class TimeSpent(NamedTuple):
     cpu: float = 0.0
     disk: float = 0.0
     limited: float = 0.0
+    runnable: float = 0.0  # on a CPU, or waiting for one
 
 
 class Worker(Protocol):
@@ -42,6 +43,8 @@ class Worker(Protocol):
 
         By the time this returns or raises, even when cancelled, the piece is up to date and left alone.
         """
+
+    def report(self, stream: int) -> Report: ...
 
     async def shorten(self, piece: Piece, end: int) -> None:
         """Lower a running piece's end as far towards `end` as can still be done."""
@@ -86,7 +89,14 @@ class LocalWorker:
     @property
     def time_spent(self) -> TimeSpent:
         limited = max((pacer.seconds for pacer in self._pacers.values()), default=0.0)
-        return TimeSpent(time.thread_time(), self._disk.seconds, limited)
+        cpu = time.thread_time()
+        return TimeSpent(cpu, self._disk.seconds, limited, cpu + _seconds_waited_for_a_cpu())
+
+    def report(self, stream: int) -> Report:
+        return self._streams[stream].connector.report() if stream in self._streams else Report()
+
+    def reports(self) -> dict[int, Report]:
+        return {number: self.report(number) for number in self._streams}
 
     def open(self, stream: int, route: Route, on_connected: Connected) -> None:
         if route.buckets and route.buckets not in self._pacers:
@@ -175,6 +185,14 @@ class LocalWorker:
             self.close(number, TransferError(Kind.INTERRUPTED, "the batch has ended"))
         if self._closing:
             await asyncio.wait(self._closing, timeout=CLOSE_DEADLINE)
+
+
+def _seconds_waited_for_a_cpu() -> float:
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            return int(file.read().split()[1]) / 1e9
+    except OSError:  # a kernel that keeps no such count
+        return 0.0
 
 
 def _fire(interrupt: asyncio.Timeout) -> None:

@@ -15,12 +15,12 @@ from sluice.transports.contract import (
     directory_in_the_way,
     file_in_the_way,
 )
-from sluice.transports.http.client import wire_url
 from sluice.transports.http.connection import NETWORK_ERRORS, Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
 from sluice.transports.http.failures import network_error
 from sluice.transports.http.pages import looks_like_a_file, may_be_an_index, unconfirmed
 from sluice.transports.http.propfind import Found, propfind
+from sluice.transports.http.redirects import wire_url
 from sluice.transports.http.transport import EXPECT, HttpTransport
 from sluice.urls import Url
 

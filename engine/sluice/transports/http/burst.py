@@ -36,6 +36,10 @@ class Closing(Broken):
     """The last answer said that the connection ends, and requests were still open."""
 
 
+class Silence(Broken):
+    """The connection is open, and an answer does not come."""
+
+
 class Overflow(Broken):
     """The answers are more than we will hold."""
 
@@ -160,7 +164,8 @@ class Burst:
         if (before := self.received) > MOST_BYTES:
             raise Overflow
         await self._pace()
-        if self.received == before and not self.was_cut:
+        while self.received == before and not self.was_cut:
+            was_sending = self._connector.is_sending()
             loop = asyncio.get_running_loop()
             self._attention = loop.create_future()
             timer = loop.call_later(self._patience, self._wake)
@@ -168,8 +173,10 @@ class Burst:
                 await self._attention
             finally:
                 timer.cancel()
+            if not was_sending:  # on a full link, the requests alone can take long
+                break
         if self.received == before:
-            raise Broken
+            raise Broken if self.was_cut else Silence
 
     async def _pace(self) -> None:
         if self._unpaced:

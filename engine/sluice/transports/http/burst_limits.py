@@ -6,11 +6,12 @@ from sluice.network.connector import Connector
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.http.burst import MOST_BYTES
 from sluice.transports.http.connection import Connection, Response
+from sluice.transports.http.dialects import is_xrootd
 
 _MOST_REQUESTS = 128
 _USUAL_LIMITS = (100, 101, 1000)  # of requests on one connection; Apache's 100 leaves out the first
 _KEEP_ALIVE_MAX = re.compile(r"\bmax=([0-9]{1,9})")
-_FIRST_PATIENCE = 3.0
+_PATIENCE = 3.0
 _PACED_SECONDS = 0.5
 _MOST_MISSES = 4
 
@@ -30,8 +31,7 @@ class BurstLimits:
     @property
     def patience(self) -> float:
         """The seconds of silence that end a burst. Its replay must come before the stream's own deadline."""
-        most = self._connector.allowed_silence / 2
-        return most if self._is_proven else min(_FIRST_PATIENCE + 2 * self._answer_seconds, most)
+        return min(_PATIENCE + 2 * self._answer_seconds, self._connector.allowed_silence / 2)
 
     @property
     def most_bytes(self) -> float:
@@ -56,6 +56,8 @@ class BurstLimits:
 
     def answered_alone(self, response: Response, seconds: float) -> None:
         self._answer_seconds = seconds
+        if is_xrootd(response.headers.get("Server", "")):  # it leaves a burst's later requests unread
+            self._connector.pipelines = False
         if response.method == "GET":
             self.measured(min(response.content_length or 0, SMALL_FILE))
 
@@ -74,6 +76,10 @@ class BurstLimits:
         if self._just_failed or not (self._is_proven or may_be_chance):
             self._connector.pipelines = False
         self._just_failed = True
+
+    def fell_silent(self) -> None:
+        """Go's server does that now and then, and each time would cost seconds."""
+        self._connector.pipelines = False
 
     def missed(self) -> None:
         """Requests waited together, but no connection stayed open for them."""

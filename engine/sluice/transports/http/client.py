@@ -18,7 +18,6 @@ from sluice.transports.http.dialects import check_takes_question_marks, has_ques
 from sluice.transports.http.failures import network_error
 from sluice.transports.http.pipeline import Pipeline, Ticket
 from sluice.transports.http.redirects import Address, Chain, address_of, same_origin
-from sluice.transports.http.redirects import wire_url as wire_url
 from sluice.urls import Url
 
 if TYPE_CHECKING:

@@ -61,6 +61,8 @@ def status_error(response: Response, proxy: Proxy | None) -> TransferError:
     kind, cause, temporary = _STATUSES.get(status, other)
     if status == 400 and b"<Code>RequestTimeout</Code>" in response.text:  # S3's way to say 408
         kind, cause, temporary = _STATUSES[408]
+    if status == 503 and "X-Squid-Error" in response.headers:  # as for a misspelt host, which is no queue
+        kind, cause = Kind.TRANSFER, "the proxy could not reach the server"
     if response.method == "PUT":
         cause = _PUT_CAUSES.get(status, cause)
     host = response.url.host

@@ -14,7 +14,7 @@ from yarl import URL
 from sluice.network.connector import Connector
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.http.bodies import FileBody
-from sluice.transports.http.burst import Broken, Burst, Closing, Overflow, Request
+from sluice.transports.http.burst import Broken, Burst, Closing, Overflow, Request, Silence
 from sluice.transports.http.burst_limits import BurstLimits
 from sluice.transports.http.connection import Body, Connection, Response
 
@@ -182,6 +182,9 @@ class Pipeline:
             await burst.run(requests)
         except Closing, Overflow:
             pass
+        except Silence:
+            limits.fell_silent()
+            return False
         except Broken:
             if not any(answer.status in _BUSY for answer in answers):
                 limits.failed(may_be_chance=not burst.received and burst.was_cut)  # as an idle one is

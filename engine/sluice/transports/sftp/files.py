@@ -10,7 +10,7 @@ from sluice.network.connector import Connector
 from sluice.schemes import MIB
 from sluice.storage.pieces import Reader, Writer, changed
 from sluice.transports.sftp import wire
-from sluice.transports.sftp.session import Pending, Session, path_of, status_of
+from sluice.transports.sftp.session import SAFE_BLOCK, Pending, Session, path_of, status_of
 from sluice.transports.sftp.wire import Reply
 from sluice.urls import Url
 
@@ -104,18 +104,20 @@ class Writes:
     async def send_all(self) -> None:
         """The last window is left in flight, so that a flush and a close can follow it at once."""
         reader, connector, flight = self._reader, self._connector, self._flight
-        block = self._session.known_write_size or await self._session.write_size()
+        session = self._session
         limit = connector.route.settings.ssh.window or _WRITE_WINDOW
         while reader.unread:
             while flight and (flight[0][1].done() or reader.reserved - reader.position >= limit):
                 await self._confirm()
+            # A new stream's first block need not wait a round trip for the server's limits.
+            block = session.known_write_size or (await session.write_size() if flight else SAFE_BLOCK)
             size = min(block, connector.quantum, reader.unread)
             await connector.pace(size + _FRAMING)
-            await self._session.wire.drain()
+            await session.wire.drain()
             offset = reader.reserved
             if data := reader.read(size):
                 span = self._handle + _SPAN.pack(offset, len(data))
-                flight.append((len(data), self._session.send(wire.WRITE, span, data)))
+                flight.append((len(data), session.send(wire.WRITE, span, data)))
 
     async def confirm_all(self) -> None:
         while self._flight:

@@ -18,7 +18,7 @@ from sluice.urls import Url
 Pending = asyncio.Future[Reply]
 
 _LARGEST_PACKET = 128 * 1024  # each ssh packet has a fixed cost at both ends
-_SAFE_BLOCK = 32768  # every server takes this
+SAFE_BLOCK = 32768  # every server takes this
 _OPENSSH_BLOCK = 261120
 _STATUSES = {
     wire.NO_SUCH_FILE: (Kind.NOT_FOUND, "the server has no such file or directory; check the path"),
@@ -94,7 +94,7 @@ class Session:
         self.is_openssh = "OpenSSH" in greeting and b"fstatvfs@openssh.com" in self.extensions
         self._limits = self._limits or self.extended(b"limits@openssh.com")
         # Asking for too much only gives a short read, so reads need not wait to learn the limits.
-        self.read_size = _OPENSSH_BLOCK if self._limits else _SAFE_BLOCK
+        self.read_size = _OPENSSH_BLOCK if self._limits else SAFE_BLOCK
 
     def extended(self, name: bytes, body: bytes = b"") -> Pending | None:
         """None if the server does not offer it."""
@@ -103,7 +103,7 @@ class Session:
     async def write_size(self) -> int:
         reply = await shielded(self._limits) if self._limits else None
         stated = reply and reply.kind == wire.EXTENDED_REPLY and int.from_bytes(reply.body[16:24])
-        self.known_write_size = min(stated or _SAFE_BLOCK, _OPENSSH_BLOCK)
+        self.known_write_size = min(stated or SAFE_BLOCK, _OPENSSH_BLOCK)
         return self.known_write_size
 
     def expect(self, reply: Reply, kind: int) -> Fields:

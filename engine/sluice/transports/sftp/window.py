@@ -22,6 +22,8 @@ class Window:
         self.ceiling = 2 * (fixed or _LARGEST)  # for the ssh channel, which is topped up when half is used
         self._fixed = bool(fixed)
         self._prompt = 1.6 * round_trip + _TOLERATED_WAIT
+        # On a long link the queue may be others', who would take all that we gave up.
+        self._least = _FOR_FIRST_READS if round_trip > _TOLERATED_WAIT else _SMALLEST
         self._held: dict[object, int] = {}
         self._in_flight = 0
         self._usual_answer = 64 * 1024
@@ -54,7 +56,7 @@ class Window:
         self._usual_answer += (size - self._usual_answer) // 8
         if self._fixed:
             return
-        if seconds > self._prompt:
-            self.size = max(self.size - size // 4, _SMALLEST)
+        if seconds > self._prompt and self.size >= self._least:
+            self.size = max(self.size - size // 4, self._least)
         elif was_full:
             self.size = min(self.size + size, _LARGEST)
