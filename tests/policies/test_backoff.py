@@ -78,3 +78,8 @@ def test_a_queue_is_waited_out_for_the_longer_patience(patient, seconds):
 
 def test_without_patience_a_busy_answer_is_a_failure_like_another():
     assert len(delays_until_given_up(Backoff(Retry(busy_patience=0), patient=False), BUSY)) == 7
+
+
+def test_hours_behind_the_batchs_other_files_are_no_part_of_a_files_patience():
+    backoff = Backoff(Retry(), patient=False)
+    assert all(backoff.failed(BUSY, hour * 3600, hour * 3600) < 46 for hour in range(10))

@@ -94,3 +94,11 @@ def test_small_files_get_a_few_streams_unless_the_link_is_full():
     assert tuner.light(small_files=True) == 6
     run(tuner, lambda streams: 1e6, 5, backlog=1e6, delay=0.2)
     assert tuner.light(small_files=True) == 1
+
+
+def test_a_standstill_on_a_full_link_is_no_reason_for_another_stream():
+    tuner = tuner_at(0.05)
+    for tick in range(1, 2000):
+        seen = Tick(5000, 1, packets=4, lost=1) if tick // 100 % 2 == 0 else Tick(0, 1)
+        tuner.observe(tick / 20, seen, Backlog(ENDLESS), is_warm=True)
+        assert tuner.bulk == 1

@@ -8,7 +8,6 @@ from sluice.errors import Kind, TransferError
 
 # With the default 8 attempts, these waits add up to more than a minute, whatever the jitter.
 _FIRST_DELAY, _GROWTH, _LONGEST_DELAY, _JITTER = 0.25, 3, 30.0, 0.25
-_LEAST_TRIES = 2
 _MOST_RESTARTS = {Kind.CHANGED: 3, Kind.CORRUPT: 1}
 
 
@@ -19,16 +18,26 @@ class GaveUp(TransferError):
 class Backoff:
     """Counts failures in a row. Attempts that ran side by side count as one, and a queue costs none."""
 
-    __slots__ = ("_counted_at", "_patient", "_queued", "_retry", "_since", "failures", "resume_at")
+    __slots__ = (
+        "_counted_at",
+        "_patient",
+        "_queued",
+        "_queued_seconds",
+        "_retry",
+        "_since",
+        "failures",
+        "resume_at",
+    )
 
     def __init__(self, retry: Retry, patient: bool) -> None:
         self._retry = retry
         self._patient = patient
-        self.failures = self._queued = 0
+        self.progressed()
         self._since = self._counted_at = self.resume_at = float("-inf")
 
     def progressed(self) -> None:
         self.failures = self._queued = 0
+        self._queued_seconds = 0.0  # not by the clock: between its tries, a file may wait for our own others
 
     def failed(self, error: TransferError, began: float, now: float) -> float:
         """Returns the seconds to wait, or raises if there is to be no further attempt."""
@@ -39,7 +48,7 @@ class Backoff:
             self._since = self._since if self.failures or self._queued else now
             self._counted_at = now
             if is_a_queue(error, self._retry):
-                self.resume_at = now + asked + self._wait_in_the_queue(error, now - self._since, asked)
+                self.resume_at = now + self._wait_in_the_queue(error, now - self._since, asked)
             else:
                 self.resume_at = now + self._wait_after(error, now - self._since)
         self.resume_at = max(self.resume_at, now + asked)
@@ -54,11 +63,12 @@ class Backoff:
     def _wait_in_the_queue(self, error: TransferError, waited: float, asked: float) -> float:
         """Widely spread, since a crowd is refused at one moment, and is all given the same time to return."""
         self._queued += 1
-        if waited >= max(self._retry.busy_patience, self._upload_patience) and self._queued >= _LEAST_TRIES:
+        if self._queued_seconds >= max(self._retry.busy_patience, self._upload_patience):
             raise give_up(error, f"gave up after waiting {waited:.0f} s for its turn (retry.busy_patience)")
-        return _delay(4 * _FIRST_DELAY, self._queued) * random.uniform(0.5, 1.5) + random.uniform(
-            0, asked / 2
-        )
+        own = _delay(4 * _FIRST_DELAY, self._queued) * random.uniform(0.5, 1.5)
+        delay = own + asked * random.uniform(1, 1.5)
+        self._queued_seconds += delay
+        return delay
 
     @property
     def _upload_patience(self) -> float:

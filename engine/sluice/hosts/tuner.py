@@ -99,9 +99,8 @@ class Tuner:
         is_large = backlog.size > _LEAST_SHARE * self._traits.window and backlog.kind != "small"
         if self._may_open and is_large and tick.carried > _FIRST_FLIGHT:
             self._may_open, self._gauge, self._last = False, None, None
-            self._opening_ends = (
-                0.0 if now < self._full_until else now + _OPENING_ROUND_TRIPS * self.round_trip + 0.2
-            )
+            if now >= self._full_until:
+                self._opening_ends = now + _OPENING_ROUND_TRIPS * self.round_trip + 0.2
         if not self._gauge or not tick.streams or now < self._settled_at:
             self._gauge = Gauge(now)
             return
@@ -117,9 +116,8 @@ class Tuner:
 
     def _reading_if_due(self, gauge: Gauge, now: float) -> Reading | None:
         seconds = now - gauge.began
-        if seconds < (
-            max(0.9 * self.round_trip, 0.02) if self._opening_ends else max(8 * self.round_trip, 0.5)
-        ):
+        least = max(0.9 * self.round_trip, 0.02) if self._opening_ends else max(8 * self.round_trip, 0.5)
+        if seconds < least:
             return None
         reading = gauge.read(self.round_trip)
         is_rough = reading.each * seconds < _MANY_BURSTS and seconds < _LONGEST_READING
@@ -165,7 +163,8 @@ class Tuner:
             self._most_light = self._most
         # If fewer streams have brought fewer bytes, there may be a cap.
         was_hasty = before is not None and reading.rate < _SAME_RATE * before.rate
-        may_look = now >= self._look_at and (is_held or self.bulk <= needed)
+        # On a full link a stream can stand still for seconds, and then it shows no queue.
+        may_look = now >= self._look_at and (is_held or (self.bulk <= needed and now >= self._full_until))
         if is_free and (was_hasty or may_look) and reading.streams > _SAME_RATE * self.bulk:
             self._try_more(reading, is_held, now)
         elif not is_held and needed < self.bulk:

@@ -61,9 +61,8 @@ class Client:
             return response
         renewed = authorization(self._connector.route) if response.status in (401, 403) else credentials
         is_spent = may_be_for_one_use(url)
-        if renewed == credentials and (
-            is_spent or not (hop and hop.is_late)
-        ):  # or its target may have expired
+        may_have_expired = hop and hop.is_late and not is_spent
+        if renewed == credentials and not may_have_expired:
             return response
         hop = hop if is_spent else None
         thrown, response = response.thrown, await self._follow(method, url, headers, body, renewed, hop)
@@ -167,9 +166,7 @@ class Client:
                 try:
                     response = await connection.exchange(*request)
                 except NETWORK_ERRORS:
-                    if (
-                        connection.answered
-                    ):  # else the server had closed it as idle, and a new one is no retry
+                    if connection.answered:  # else it had been closed as idle, and a new one is no retry
                         raise
             if not (connection and response):
                 connection = await self._connect(address, ticket.url, proxy)
