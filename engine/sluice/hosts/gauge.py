@@ -6,6 +6,7 @@ from sluice.transports.contract import SMALL_FILE
 
 _QUEUE_FACTOR, _QUEUE_SECONDS = 1.3, 0.005  # over the best round trip
 _HEAVY_LOSS = 0.01  # a long path may lose less than this without being full
+_STRAY_LOSSES = 2  # TCP also sends a packet again when an answer is only late
 
 
 class Tick(NamedTuple):
@@ -73,6 +74,6 @@ class Gauge:
             seconds,
             self._carried / seconds,
             self._stream_seconds / seconds,
-            queues or self._lost > _HEAVY_LOSS * self._packets,
+            queues or self._lost > _HEAVY_LOSS * self._packets + _STRAY_LOSSES,
             self._saturated_seconds > seconds / 2,
         )

@@ -41,7 +41,7 @@ class Tuner:
         self._kind = self._backlog.kind  # of the files that `_seen_rate` and `_cap` hold for
         self._seen_rate = 0.0  # the most that one stream has carried
         self._cap: float | None = None  # what one stream is held to, if that is less than its window
-        self._full_until = 0.0  # the link is taken to be full for a while after it was seen so
+        self._congested_at = -math.inf
         self._most_light = most
         self._gauge: Gauge | None = None
         self._last: Reading | None = None
@@ -99,7 +99,7 @@ class Tuner:
         is_large = backlog.size > _LEAST_SHARE * self._traits.window and backlog.kind != "small"
         if self._may_open and is_large and tick.carried > _FIRST_FLIGHT:
             self._may_open, self._gauge, self._last = False, None, None
-            if now >= self._full_until:
+            if now >= self._congested_at + _REST_IN_A_CROWD:
                 self._opening_ends = now + _OPENING_ROUND_TRIPS * self.round_trip + 0.2
         if not self._gauge or not tick.streams or now < self._settled_at:
             self._gauge = Gauge(now)
@@ -158,13 +158,14 @@ class Tuner:
             return
         is_held, needed = reading.each >= _HELD * self._stream_rate, self._needed(reading)
         if reading.is_congested:
-            self._most_light, self._full_until = min(needed, self._most_light), now + _REST_IN_A_CROWD
-        elif is_held or now >= self._full_until:
+            self._most_light, self._congested_at = min(needed, self._most_light), now
+        elif is_held or now >= self._congested_at + _REST_IN_A_CROWD:
             self._most_light = self._most
         # If fewer streams have brought fewer bytes, there may be a cap.
         was_hasty = before is not None and reading.rate < _SAME_RATE * before.rate
         # On a full link a stream can stand still for seconds, and then it shows no queue.
-        may_look = now >= self._look_at and (is_held or (self.bulk <= needed and now >= self._full_until))
+        may_be_capped = self.bulk <= needed and now >= self._congested_at + _FIRST_REST
+        may_look = now >= self._look_at and (is_held or may_be_capped)
         if is_free and (was_hasty or may_look) and reading.streams > _SAME_RATE * self.bulk:
             self._try_more(reading, is_held, now)
         elif not is_held and needed < self.bulk:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_TCP_INFO = struct.Struct("=24xI24xII8xI20xI4xI16xQQ16xII64xI")
+_TCP_INFO = struct.Struct("=24xI24xII8xI20xI4xI16xQQ16xII8xQQ40xI")
 _LATE_FOR_EACH_LOST = 10  # a receiver counts no losses, only the packets that arrive behind one
 _FADING, _PAUSE_MARGIN = 0.9, 1.5
 
@@ -24,6 +24,8 @@ class TcpInfo(NamedTuple):
     bytes_received: int = 0
     data_segs_in: int = 0
     data_segs_out: int = 0
+    busy_time: int = 0  # of sending
+    rwnd_limited: int = 0
     rcv_ooopack: int = 0
 
 
@@ -61,11 +63,14 @@ class TrafficMeter:
         sent, received = new.bytes_acked - old.bytes_acked, new.bytes_received - old.bytes_received
         silence = min(new.last_data_recv, new.last_ack_recv) / 1e3
         self._pause = max(self._pause * _FADING, silence)
-        if sent or received:
-            carried, packets, lost, _ = self._total
-            packets += max(new.data_segs_in - old.data_segs_in, new.data_segs_out - old.data_segs_out)
+        if not (sent or received):
+            return
+        carried, packets, lost, _ = self._total
+        packets += max(new.data_segs_in - old.data_segs_in, new.data_segs_out - old.data_segs_out)
+        delay = 0.0
+        # TCP counts the waits for a server that caps its rate, in either direction, as the link's.
+        if 2 * (new.rwnd_limited - old.rwnd_limited) <= new.busy_time - old.busy_time:
+            delay = (new.rcv_rtt if received > sent else new.rtt) / 1e6 - _PAUSE_MARGIN * self._pause
             lost += new.total_retrans - old.total_retrans
             lost += (new.rcv_ooopack - old.rcv_ooopack) / _LATE_FOR_EACH_LOST
-            # TCP counts the pauses of a server that caps its rate as a part of the round trip.
-            delay = (new.rcv_rtt if received > sent else new.rtt) / 1e6 - _PAUSE_MARGIN * self._pause
-            self._total = Traffic(carried + sent + received, packets, lost, max(delay, 0.0))
+        self._total = Traffic(carried + sent + received, packets, lost, max(delay, 0.0))
