@@ -38,7 +38,8 @@ class Judge:
                     assert content == self.older.get(name), f"{name} is a wrong file, or was lost"
                     assert not (result and result.ok), f"{name} is a false success"
             may_stay = side == "out" or self.failures or not results or has_rival
-            for name in found:
+            # The scripted server may still be storing a PUT that was cancelled.
+            for name in [name for name in found if not name.endswith("/.incoming")]:
                 assert may_stay and _is_temporary(name), f"{name} was left behind"
 
     def check_that_the_upload_is_not_torn(self):
