@@ -1,6 +1,7 @@
 """Every wait has a deadline, and only silence runs it down."""
 
 import asyncio
+import errno
 import socket
 
 import pytest
@@ -221,6 +222,16 @@ async def test_a_dead_server_is_given_up_once_for_all_its_files(far, here, schem
     cut = Kind.BUSY if scheme == "sftp" else Kind.CONTACT  # that is how sshd turns a login away
     assert {result.error.kind for result in results} == {cut if then == "reset" else Kind.STALLED}
     assert server.relay.connections < 100
+
+
+async def test_a_reset_that_overtakes_the_connect_turns_a_login_away_too(far, here, monkeypatch):
+    async def reset_already(*_, **__):
+        raise ConnectionResetError(errno.ECONNRESET, "Connection reset by peer")
+
+    server = far("sftp")
+    monkeypatch.setattr("aiohappyeyeballs.start_connection", reset_already)
+    (result,) = await carry_out([Download(server.place.url("f"), here / "f")], server, **AT_ONCE)
+    assert result.error.kind is Kind.BUSY
 
 
 async def test_a_server_that_stays_busy_is_given_up_once_for_all_its_files(http, here):

@@ -1,9 +1,11 @@
 """One ssh connection, through jump hosts if the user's configuration names any."""
 
 import asyncio
+import errno
 import functools
 import os
 import re
+import socket
 import time
 from typing import Any
 
@@ -111,7 +113,7 @@ class SshConnection:
         if isinstance(options.tunnel, str) and options.tunnel != "none":
             way["tunnel"] = await self._jump(options.tunnel, depth + 1)
         elif not options.proxy_command:
-            way["sock"] = await self.connector.connect(options.host, options.port)
+            way["sock"] = await self._dial(options)
         elif route.interface:
             raise TransferError(Kind.INVALID, f"the ProxyCommand for {host} cannot be bound to an interface")
         observer = self._observer = _HandshakeObserver()
@@ -143,6 +145,14 @@ class SshConnection:
                 spare.close()
         self._hops.append(connection)
         return connection
+
+    async def _dial(self, options: asyncssh.SSHClientConnectionOptions) -> socket.socket:
+        try:
+            return await self.connector.connect(options.host, options.port)
+        except TransferError as error:
+            if error.code == errno.ECONNRESET:  # it was accepted, and dropped before we could look
+                raise turned_away(_listed_name(options), options.host) from None
+            raise
 
     async def _jump(self, jumps: str, depth: int) -> asyncssh.SSHClientConnection:
         if depth > _MAX_JUMPS:
