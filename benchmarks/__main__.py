@@ -67,6 +67,9 @@ session_options = options(
     click.option("--json", type=OUTPUT, help="Save every figure."),
     click.option("--chart", type=OUTPUT, help="Draw a .png, .svg or .pdf."),
 )
+warming_option = click.option(
+    "--warm-memory/--no-warm-memory", default=True, help="Touch free memory before each trial."
+)
 sweep_options = options(
     click.option(
         "--vary", "variations", multiple=True, metavar="KEY=A,B,...", help="Values of a setting to try."
@@ -112,7 +115,7 @@ def manage_bed(action: str, name: str, directory: Path) -> None:
 
 @cli.command()
 @click.argument("patterns", nargs=-1, required=True)
-@options(bed_options, session_options)
+@options(bed_options, session_options, warming_option)
 def run(patterns: tuple[str, ...], name: str, directory: Path, **chosen: Any) -> None:
     """Run scenarios on the test bed. A pattern is a name, a group or a glob."""
     sys.exit(not Session(**chosen).run_on_bed(Bed(name, directory), scenarios.select(patterns)))
@@ -120,7 +123,7 @@ def run(patterns: tuple[str, ...], name: str, directory: Path, **chosen: Any) ->
 
 @cli.command()
 @click.argument("patterns", nargs=-1, required=True)
-@options(sweep_options, bed_options, session_options)
+@options(sweep_options, bed_options, session_options, warming_option)
 def sweep(patterns: tuple[str, ...], name: str, directory: Path, **chosen: Any) -> None:
     """Try values of settings on the test bed, and print the fastest as TOML."""
     session = Session(**chosen)

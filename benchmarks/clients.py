@@ -12,6 +12,7 @@ from benchmarks.model import Command, Entry, Figure, Job
 from benchmarks.tools import TOOLS, find, plugins
 
 _LIBRARIES = "aiohttp, asyncssh, classad2, click, rich.progress, uvloop"
+_THEN_READ = '"$@" && for file in "$0"/*; do dd if="$file" of=/dev/null bs=1M status=none || exit; done'
 
 
 class TrialError(BenchmarkError):
@@ -28,7 +29,12 @@ class Toolbox:
 
     def command(self, entry: Entry, job: Job, prefix: Sequence[str] = ()) -> Command:
         command = TOOLS[entry.tool].command(job)
-        return measure.gated(prefix, replace(command, words=[str(self.program(entry)), *command.words]))
+        words = [str(self.program(entry)), *command.words]
+        if job.first_read:
+            words = ["sh", "-c", _THEN_READ, str(job.local), *words]
+        if job.slot_cpus:
+            prefix = [*prefix, "taskset", "--cpu-list", ",".join(map(str, job.cpus))]
+        return measure.gated(prefix, replace(command, words=words))
 
 
 def why_failed(job: Job, status: int) -> str:

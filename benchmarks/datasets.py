@@ -79,6 +79,13 @@ def _generate(data: Dataset, directory: Path) -> None:
         os.utime(path, (yesterday, yesterday))
 
 
+def drop_from_page_cache(directory: Path) -> None:
+    for name in listing(directory):
+        with (directory / name).open("rb") as file:
+            os.fsync(file)  # dirty pages would stay
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def alter(directory: Path, data: Dataset, share: float) -> None:
     """Overwrite about `share` of the bytes, in runs scattered over the whole set."""
     draw = random.Random(f"alter {data.seed}")

@@ -1,5 +1,6 @@
 """What a scenario asks for, and what its trials yield."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -81,6 +82,7 @@ class Entry:
     settings: Settings = field(default_factory=dict)
     slot_memory: int = 4096  # the machine ad's Memory, in MiB
     cgroup_memory: int | None = None
+    slot_cpus: int | None = None  # in place of all that the machine has
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,9 @@ class Scenario:
     upload: bool = False
     settings: Settings = field(default_factory=dict)
     disk: bool = False  # the destination is on a real disk, and the time includes the flush
+    cold_source: bool = False  # the source is on a real disk, and none of it is in the page cache
+    first_read: bool = False  # the time and the CPU include one read of all that was delivered
+    count_connections: bool = False
     clients: int = 1  # started together, each in a sandbox of its own
     users: int = 1
     changed: float = 0.0  # the destination has the data already, but for this share of its bytes
@@ -127,6 +132,12 @@ class Job:
     mirror: str | None = None  # `url` by way of the second card
     small_files: bool = False
     update: bool = False  # the destination holds an older copy
+    slot_cpus: int | None = None
+    first_read: bool = False
+
+    @property
+    def cpus(self) -> list[int]:
+        return sorted(os.sched_getaffinity(0))[: self.slot_cpus]
 
 
 @dataclass(frozen=True)

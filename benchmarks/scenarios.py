@@ -13,8 +13,10 @@ from benchmarks.model import Entry, Scenario, Target
 from benchmarks.targets import (
     LEVEL,
     adds_under,
+    ahead_of_best,
     at_most,
     bystander_fails_once_in,
+    cpu_of_best,
     extra_bytes_under,
     faster,
     flat,
@@ -29,6 +31,7 @@ from benchmarks.targets import (
 MB = 10**6
 TINY, LARGE, HUGE = Dataset(KiB), Dataset(512 * MiB), Dataset(2 * GiB)
 SMALL, MANY = Dataset(500 * 16 * KiB, 500), Dataset(5000 * 16 * KiB, 5000)
+BULK = Dataset(round(3.6 * GiB))
 GIANT = Dataset(20 * GiB, sparse=True)
 MEDIUM = Dataset(400 * MiB, 400)
 MIXED = Dataset(512 * MiB, 500, mixed=True)
@@ -87,6 +90,74 @@ def _speed() -> Iterator[Scenario]:
         scheme, link = name.split("-")[:2]
         yield race(f"speed-{name}", scheme, link, data, *targets, upload=name.endswith("-up"))
     yield replace(race("speed-http-cards", "http", "nic1", LARGE, faster(1.8, curl)), settings=BOTH_CARDS)
+
+
+def _in_slot(scenario: Scenario) -> Scenario:
+    """To a real disk, with 1 GiB of memory and two CPUs for every tool."""
+    rows = (replace(row, slot_memory=1024, cgroup_memory=GiB, slot_cpus=2) for row in scenario.entries)
+    return replace(scenario, entries=tuple(rows), disk=True, count_connections=scenario.scheme != "file")
+
+
+def _large_races() -> Iterator[Scenario]:
+    web = ("rclone", "rclone-streams-16", "rclone-streams-32", "rclone-tuned", "aria2-tuned")
+    ssh = ("rsync-tuned", "sftp-tuned", "rclone-tuned")
+    for name, rivals, speedup, cpu_share in (
+        ("https-50ms", web, 1.6, 1 / 2),
+        ("https-150ms", web, 1.5, 1 / 2),
+        ("http-direct", web, 1.4, 1 / 3),
+        ("https-direct", web, 1.3, 1 / 2),
+        ("sftp-direct", ssh, 1.3, 1 / 2),
+        ("sftp-50ms", ssh, 2.5, None),
+        ("sftp-50ms-up", ssh, 4, None),
+        ("https-direct-up", ("curl_plugin", "rclone"), LEVEL, None),
+        ("https-direct-read", web, LEVEL, None),
+        ("file-direct", ("system-cp", "curl_plugin"), LEVEL, None),
+    ):
+        scheme, link = name.split("-")[:2]
+        upload = name.endswith("-up")
+        targets = (ahead_of_best(speedup, rivals), *([cpu_of_best(cpu_share, rivals)] if cpu_share else []))
+        yield Scenario(
+            f"large-{name}",
+            scheme,
+            link,
+            BULK,
+            entries(*rivals),
+            targets,
+            upload,
+            cold_source=upload or scheme == "file",
+            first_read=name.endswith("-read"),
+        )
+
+
+def _large_interfaces() -> Iterator[Scenario]:
+    """Sparse, so that ten times the size still has a source that fits in memory."""
+    one, mix = Dataset(4 * GiB, sparse=True), Dataset(4 * GiB, 1000, mixed=True, sparse=True)
+    targets = (within(1.05, "sluice", entry="library"), within(1.05, "sluice", entry="cp"))
+    for scheme, rival in (("https", "rclone-tuned"), ("sftp", "rsync-tuned")):
+        rows = entries("cp", "library", rival)
+        yield Scenario(f"large-interfaces-{scheme}", scheme, "direct", one, rows, targets)
+        yield Scenario(f"large-mix-{scheme}", scheme, "direct", mix, rows, targets)
+
+
+def _large() -> Iterator[Scenario]:
+    cached = (Entry("sluice", "sluice", {"node.cache_size": "16 GiB"}), Entry("no-cache", "sluice"))
+    miss = Scenario("large-miss", "http", "direct", BULK, cached, (within(1.2, "no-cache"),))
+    return map(_in_slot, (*_large_races(), miss, *_large_interfaces()))
+
+
+def _many() -> Iterator[Scenario]:
+    web, ssh = ("rclone-tuned", "rclone-tuned-64", "aria2-tuned"), ("rsync", "rsync-tuned")
+    most = Dataset(30_000 * 16 * KiB, 30_000)
+    few = at_most(8, "connections_per_job", "at most 8 connections")
+    for name, data, rivals, speedup, *further in (
+        ("https-direct", most, web, 1.5),
+        ("https-50ms", MANY, web, 3, few),
+        ("sftp-direct", most, ssh, LEVEL),
+        ("rsyncssh-direct", replace(most, tree=True), ssh, LEVEL),
+    ):
+        scheme, link = name.split("-")
+        targets = (ahead_of_best(speedup, rivals), *further)
+        yield Scenario(f"many-{name}", scheme, link, data, entries(*rivals), targets, count_connections=True)
 
 
 def _start() -> Iterator[Scenario]:
@@ -313,7 +384,7 @@ def _directories() -> Iterator[Scenario]:
 
 
 _GROUPS = (
-    *(_speed, _start, _tenfold, _memory, _trees, _deltas),
+    *(_large, _many, _speed, _start, _tenfold, _memory, _trees, _deltas),
     *(_limits, _node, _misses, _cards, _interfaces, _shortcuts),
     *(_crowds, _shares, _directories),
 )

@@ -38,6 +38,7 @@ class Session:
     timeout: float = 1800.0
     json: Path | None = None
     chart: Path | None = None
+    warm_memory: bool = True
 
     def __post_init__(self) -> None:
         if self.chart and self.chart.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -84,7 +85,7 @@ class Session:
             toolbox = replace(self.toolbox, prefixes=[*self.peers, bed.disk])
             if any(entry.tool == "bundle" for scenario in planned for entry in scenario.entries):
                 _build_bundle(bed.disk / BUNDLE)
-            return self.run(planned, BedTrials(bed, toolbox), toolbox)
+            return self.run(planned, BedTrials(bed, toolbox, self.warm_memory), toolbox)
 
     def run(
         self, planned: Sequence[Scenario], attempt: Callable[[Scenario, Entry], Trial], toolbox: Toolbox

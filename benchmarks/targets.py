@@ -1,6 +1,6 @@
 """The kinds of target that scenarios set, and the verdict on one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,6 +47,44 @@ def faster(factor: float, *rivals: str, entry: str = "sluice") -> Target:
     return Target(
         text if entry == "sluice" else f"{entry} {text}", measure, lambda x: x >= factor, entry=entry
     )
+
+
+def ahead_of_best(factor: float, peers: Sequence[str]) -> Target:
+    def speedup(results: Results, scenario: str, best: str) -> float | None:
+        return _ratio(results.median(scenario, best), results.median(scenario, "sluice"))
+
+    text = "level with the best peer" if factor == LEVEL else f"{factor:g}x as fast as the best peer"
+    return Target(text, _against_best(peers, speedup), lambda x: x >= factor)
+
+
+def cpu_of_best(share: float, peers: Sequence[str]) -> Target:
+    """The best peer is the fastest, whatever CPU the others take."""
+
+    def cost(results: Results, scenario: str, best: str) -> float | None:
+        return _ratio(*(results.median(scenario, entry, "cpu_seconds") for entry in ("sluice", best)))
+
+    return Target(
+        f"at most {share:.2g}x the best peer's CPU", _against_best(peers, cost), lambda x: x <= share
+    )
+
+
+def _against_best(
+    peers: Sequence[str], compare: Callable[[Results, str, str], float | None]
+) -> Callable[[Results, str], float | str]:
+    """If only some of the peers ran, there is a figure to read but no verdict."""
+
+    def measure(results: Results, scenario: str) -> float | str:
+        times = {peer: seconds for peer in peers if (seconds := results.median(scenario, peer))}
+        best = min(times, key=times.__getitem__, default=None)
+        if not best or (value := compare(results, scenario, best)) is None:
+            return NO_FIGURE
+        return value if len(times) == len(peers) else f"{value:.2f}x against {best}; not every peer ran"
+
+    return measure
+
+
+def _ratio(first: float | None, second: float | None) -> float | None:
+    return first / second if first and second else None
 
 
 def within(factor: float, *floors: str, entry: str = "sluice") -> Target:

@@ -22,3 +22,16 @@ class Connections:
     def _read(self, counter: str) -> int:
         names, values = (line.split() for line in self._snmp.read_text().splitlines() if line[:4] == "Tcp:")
         return int(values[names.index(counter)])
+
+
+class ConnectionWatch:
+    """Counts them for jobs that have the origin to themselves."""
+
+    def __init__(self, bed: Bed, jobs: int) -> None:
+        self._connections, self._jobs = Connections(bed), jobs
+
+    def tick(self, seconds: float, pids: list[int]) -> None:
+        self._connections.sample()
+
+    def figures(self) -> dict[Figure, float]:
+        return self._connections.figures(self._jobs)

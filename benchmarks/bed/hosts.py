@@ -28,7 +28,7 @@ LOGGED_PORT, LIMITED_PORT = 8444, 8445  # HTTPS with an access log, and with `li
 CONNECTION_LIMIT = 64
 ACCOUNTS = {"bench": 61001, "bench2": 61002}  # they exist only in the bed's own copy of /etc/passwd
 LOGIN = "bench"
-PROGRAMS = ("ip", "tc", "nginx", "sshd", "ssh-keygen", "openssl", "nsenter", "unshare", "setpriv")
+PROGRAMS = ("ip", "tc", "nginx", "sshd", "ssh-keygen", "openssl", "nsenter", "unshare", "setpriv", "taskset")
 
 _READY = "layout-2"  # raise it when a bed that is already up would no longer do
 _STOCK_TCP = (

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from benchmarks import datasets, measure
 from benchmarks.bed import cgroup
+from benchmarks.bed.connections import ConnectionWatch
 from benchmarks.bed.crowd import CrowdWatch, job_figures
 from benchmarks.bed.hosts import ACCOUNTS, CARDS, LOGIN, PORTS, Bed, address, call, give
 from benchmarks.bed.memory import keep_warm
@@ -41,9 +42,11 @@ class Watch(Protocol):
 class BedTrials:
     bed: Bed
     toolbox: Toolbox
+    warm_memory: bool = True
 
     def __call__(self, scenario: Scenario, entry: Entry) -> Trial:
-        source = datasets.provide(scenario.data, self.bed.memory / "data")
+        store = (self.bed.disk if scenario.cold_source else self.bed.memory) / "data"
+        source = datasets.provide(scenario.data, store)
         work = (self.bed.disk if scenario.disk else self.bed.memory) / "work"
         ballast = self.bed.memory / "ballast"
         shutil.rmtree(work, ignore_errors=True)  # that of a run which was killed
@@ -51,7 +54,10 @@ class BedTrials:
             (work / "node").mkdir(parents=True)
             (work / "node").chmod(0o1777)
             deliveries = [self._lay_out(scenario, entry, source, work, n) for n in range(scenario.clients)]
-            keep_warm(ballast, scenario.data.size * scenario.clients * 5 // 4)
+            if scenario.cold_source:
+                datasets.drop_from_page_cache(source)
+            if self.warm_memory:
+                keep_warm(ballast, _memory_needed(scenario, entry) * 5 // 4)
             return self._time(scenario, entry, deliveries, work)
         finally:
             ballast.unlink(missing_ok=True)
@@ -89,6 +95,8 @@ class BedTrials:
             mirror=self._url(scenario, "nic2", remote) if scenario.link == "nic1" else None,
             small_files=scenario.data.files > 1 and not scenario.data.mixed,
             update=bool(scenario.changed),
+            slot_cpus=entry.slot_cpus,
+            first_read=scenario.first_read,
         )
         if scenario.changed:
             call("cp", "-a", f"{source}/.", destination)
@@ -128,6 +136,8 @@ class BedTrials:
                 watches.append(stack.enter_context(CrowdWatch(self.bed, scenario, work)))
             if scenario.other_flow:
                 watches.append(stack.enter_context(OtherFlow(self.bed, scenario)))
+            if scenario.count_connections:
+                watches.append(ConnectionWatch(self.bed, scenario.clients))
             link = LinkWatch(self.bed, scenario, work)
             ticking = [*watches, link] if scenario.traced or scenario.fault else watches
 
@@ -214,6 +224,12 @@ def check(scenario: Scenario, entry: Entry, ended: list[tuple[Delivery, int]]) -
         if wrong := gone or datasets.difference(delivery.source, delivery.destination):
             raise TrialError(wrong)
     return failures
+
+
+def _memory_needed(scenario: Scenario, entry: Entry) -> int:
+    """A client under a limit uses the same pages again and again. The servers have no limit."""
+    payload = scenario.data.size * scenario.clients
+    return min(payload, entry.cgroup_memory) if entry.cgroup_memory and not scenario.upload else payload
 
 
 def _flush(scenario: Scenario, work: Path) -> float:

@@ -33,12 +33,16 @@ TOOLS = {
     "rclone": Tool("rclone", peers.rclone),
     "rclone-16": Tool("rclone", partial(peers.rclone, flags=("--transfers=16", "--checkers=16"))),
     "rclone-tuned": Tool("rclone", peers.rclone_tuned),
+    "rclone-tuned-64": Tool("rclone", partial(peers.rclone_tuned, flags=("--transfers=64", "--checkers=64"))),
+    "rclone-streams-16": Tool("rclone", partial(peers.rclone, flags=("--multi-thread-streams=16",))),
+    "rclone-streams-32": Tool("rclone", partial(peers.rclone, flags=("--multi-thread-streams=32",))),
     "aria2": Tool("aria2c", peers.aria2),
     "aria2-tuned": Tool("aria2c", partial(peers.aria2, flags=peers.ARIA2_TUNING)),
     "sftp": Tool("sftp", peers.sftp),
     "sftp-tuned": Tool("sftp", partial(peers.sftp, flags=peers.SFTP_TUNING)),
     "rsync": Tool("rsync", peers.rsync),
     "rsync-tuned": Tool("rsync", peers.rsync_tuned),
+    "system-cp": Tool("cp", peers.system_cp),
 }
 
 

@@ -44,9 +44,9 @@ def rclone(job: Job, flags: Sequence[str] = ()) -> Command:
     return Command(["copy", *words, *_ends(job, remote)], job.sandbox)
 
 
-def rclone_tuned(job: Job) -> Command:
+def rclone_tuned(job: Job, flags: Sequence[str] = ()) -> Command:
     # Without HEAD it saves a round trip a file, but learns no size and so splits nothing.
-    return rclone(job, [*RCLONE_TUNING, *(["--http-no-head"] if job.small_files else [])])
+    return rclone(job, [*RCLONE_TUNING, *flags, *(["--http-no-head"] if job.small_files else [])])
 
 
 def aria2(job: Job, flags: Sequence[str] = ()) -> Command:
@@ -81,6 +81,11 @@ def rsync(job: Job, flags: Sequence[str] = (), ssh_flags: Sequence[str] = ()) ->
 
 def rsync_tuned(job: Job) -> Command:
     return rsync(job, [] if job.update else ["--whole-file", "--inplace"], FAST_CIPHER)
+
+
+def system_cp(job: Job) -> Command:
+    source, destination = _ends(job, _remote_path(job))
+    return Command(["-R", f"{source}.", destination], job.sandbox)
 
 
 def _ends(job: Job, remote: str) -> tuple[str, str]:

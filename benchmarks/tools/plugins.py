@@ -1,7 +1,6 @@
 """Calls to file-transfer plugins, as HTCondor's starter makes them."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -38,7 +37,7 @@ def write_settings(job: Job) -> str:
 
 def sluice(job: Job) -> Command:
     url = urlsplit(job.url)
-    machine: dict[str, object] = {"Cpus": len(os.sched_getaffinity(0)), "Memory": job.slot_memory}
+    machine: dict[str, object] = {"Cpus": len(job.cpus), "Memory": job.slot_memory}
     owner: dict[str, object] = {"Owner": job.account, "Iwd": str(job.sandbox)}
     requests = pairs(job)
     if url.scheme == "nraorsync":

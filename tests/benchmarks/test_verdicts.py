@@ -8,7 +8,7 @@ from benchmarks import BenchmarkError, chart, report, sweep
 from benchmarks.datasets import GiB
 from benchmarks.model import Results, Trial
 from benchmarks.scenarios import SCENARIOS
-from benchmarks.targets import faster, flat, judge, memory_under, rate_near
+from benchmarks.targets import ahead_of_best, cpu_of_best, faster, flat, judge, memory_under, rate_near
 
 RACE = SCENARIOS["speed-https-50ms"]
 FAILED = Trial(error="f0 has wrong bytes")
@@ -39,6 +39,18 @@ def reported(**trials):
 )
 def test_a_speed_target_needs_the_median_to_beat_every_rival(trials, expected):
     assert outcome(faster(2, "a", "b"), trials) == expected
+
+
+def test_cpu_is_held_against_the_fastest_peer_and_not_the_leanest():
+    trials = {"sluice": timed(1, cpu_seconds=2), "a": timed(2, cpu_seconds=4), "b": timed(5, cpu_seconds=1)}
+    assert outcome(cpu_of_best(1 / 2, ["a", "b"]), trials) == "met"
+    assert outcome(cpu_of_best(1 / 3, ["a", "b"]), trials) == "missed"
+
+
+def test_beating_only_some_peers_gives_a_figure_but_no_verdict():
+    results = Results({RACE.name: {"sluice": timed(1), "b": timed(5)}})
+    (verdict,) = judge(replace(RACE, targets=(ahead_of_best(2, ["a", "b"]),)), results)
+    assert verdict.outcome == "unknown" and verdict.figure.startswith("5.00x against b")
 
 
 def test_memory_is_judged_on_the_worst_trial():
