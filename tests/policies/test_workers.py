@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from sluice import Download, Options, load_settings, transfer
+from sluice.config.schema import Limits
 from sluice.workers import pool
 from sluice.workers.worker import TimeSpent
 from tests.support.files import KIB, MIB
@@ -31,15 +32,15 @@ def workers_after_a_busy_while(monkeypatch, seconds_left=100, **options):
     monkeypatch.setattr(pool, "LocalWorker", BusyWorker)
     monkeypatch.setattr("sluice.workers.remote.RemoteWorker", BusyWorker)
     monkeypatch.setattr("time.monotonic", lambda: 0.0)
-    workers = pool.WorkerPool(None, Options(**options), SimpleNamespace(fileno=lambda: -1), 60)
-    for second in range(1, 20):
+    workers = pool.WorkerPool(Limits(), Options(**options), SimpleNamespace(fileno=lambda: -1), 60)
+    for second in range(1, 40):
         workers.tick(second, 1)
         workers.grow(["https"], seconds_left)
     return len(workers.usable)
 
 
 @pytest.mark.parametrize(
-    ("cpus", "memory", "expected"), [(1, 4096, 1), (3, 4096, 3), (64, 4096, 5), (64, 128, 1)]
+    ("cpus", "memory", "expected"), [(1, 4096, 1), (3, 4096, 3), (64, 1024, 9), (64, 8192, 64), (64, 128, 1)]
 )
 def test_processes_never_outnumber_the_slots_cpus_or_its_memory(monkeypatch, cpus, memory, expected):
     assert workers_after_a_busy_while(monkeypatch, cpus=cpus, memory=memory * MIB) == expected

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import resource
 import time
 from collections.abc import AsyncIterator
 from typing import NoReturn
@@ -14,6 +13,7 @@ from sluice.file_transfer.progress import ProgressTracker
 from sluice.hosts.pool import HostPool
 from sluice.model import Options
 from sluice.tasks import Tasks, to_the_end
+from sluice.workers.slot import descriptor_limit
 from sluice.workers.worker import TICK
 
 
@@ -23,9 +23,9 @@ class Coordinator:
         self.options = options
         self.progress = ProgressTracker(listener)
         # A file may hold two descriptors, and so may a stream that is redirected.
-        descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 2048)
+        descriptors = descriptor_limit(options)
         per_file = 3 if settings.node.cache_size else 2  # the third is its entry in the cache
-        self.queue = WorkQueue(max(descriptors * 9 // 16 // per_file, 1), options.keep_going)
+        self.queue = WorkQueue(max(min(descriptors, 2048) * 9 // 16 // per_file, 1), options.keep_going)
         self.hosts = HostPool(settings, options, max(descriptors * 5 // 32, 2), self.progress.retrying)
 
     async def tick_forever(self) -> NoReturn:

@@ -120,14 +120,14 @@ class Batch:
 
     def _results(self, transfers: list[Transfer]) -> list[Result]:
         hosts = self._coordinator.hosts
-        bottleneck, note = hosts.workers.bottleneck, hosts.limiter.note
+        bottleneck, notes = hosts.workers.bottleneck, [*filter(None, [hosts.limiter.note]), *hosts.notes]
         for transfer in transfers:
             result = transfer.result
             if transfer.is_unfinished:
                 transfer.fail(self._why_unfinished(transfer))
             transfer.begin(result.ended)
             result.bottleneck = bottleneck
-            if note:
+            for note in notes:
                 result.note(note)
             if host := self._understood.get(transfer):
                 result.streams = max(result.streams, host.streams.peak)

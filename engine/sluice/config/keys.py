@@ -39,6 +39,8 @@ KEYS = {
     "limits.node_streams_per_host": Key(count(65535, *values.RATE.unset), Rule.NOTHING),
     "limits.piece_size": Key(size(2**10, 2**40, "auto")),
     "limits.workers": Key(count(256, "auto"), Rule.LOWER, Scope.GENERAL),
+    # The least refuses a bare 512, which means megabytes in a submit file.
+    "limits.memory": Key(size(10**6, 10**15, "auto"), Rule.LOWER, Scope.GENERAL),
     "network.interfaces": Key(list_of(values.INTERFACE), Rule.NARROW),
     "network.addresses": Key(by_interface(values.HOST, "192.0.2.7"), Rule.FILL, Scope.HOST),
     # Each of these three sets how long a job that moves nothing can occupy a slot.

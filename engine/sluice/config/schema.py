@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     node_streams_per_host: int | None = None  # connections of all batches on this machine to one host
     piece_size: int | None = None
     workers: int | None = None
+    memory: int | None = None  # bytes, for all of a batch's processes
 
 
 class Network(NamedTuple):

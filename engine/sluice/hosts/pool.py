@@ -27,7 +27,8 @@ class HostPool:
         self.on_retry = on_retry
         self.limiter = Limiter(settings)
         silence = max(settings.retry.stall_timeout, _LEAST_WORKER_SILENCE)
-        self.workers = WorkerPool(settings.limits.workers, options, self.limiter.buckets, silence)
+        self.workers = WorkerPool(settings.limits, options, self.limiter.buckets, silence)
+        self.notes = dict.fromkeys(self.workers.budget.notes)  # on settings that cannot be met
         self._settings = settings
         self._options = options
         self._most_streams = most_streams
@@ -40,7 +41,10 @@ class HostPool:
         settings = self._settings.for_host(origin.host)
         if origin.referrer:
             settings = self._settings.after_redirect(origin.referrer.host, origin.host)
-        most, memory = min(self._most_streams, _MOST_STREAMS_PER_HOST), self.workers.stream_memory
+        asked, memory = settings.limits.streams_per_host, self.workers.stream_memory
+        most = min(self._most_streams, asked or _MOST_STREAMS_PER_HOST)
+        if origin.host and (note := self.workers.budget.note_on_streams(asked, origin.traits, most)):
+            self.notes[note] = None
         rate = min(filter(None, map(self.limiter.rate_to, _limited_as(origin))), default=None)
         host = self._hosts[origin] = Host(
             origin, settings, most, memory, rate, self._open_stream, self.on_retry

@@ -1,56 +1,32 @@
 """How many workers a batch has, within the CPUs and the memory that it may use."""
 
-import os
 import time
 from collections.abc import Iterable
 
+from sluice.config.schema import Limits
 from sluice.model import Bottleneck, Options
 from sluice.network.throttle import Buckets
 from sluice.storage.disk import Disk
+from sluice.workers.budget import MB, plan_budget
+from sluice.workers.slot import find_slot
 from sluice.workers.worker import LocalWorker, TimeSpent, Worker
 
-MB = 1_000_000
-_MOST_MEMORY = 256 * MB
-_FIRST_PROCESS_MEMORY, _WORKER_MEMORY = 64 * MB, 36 * MB
-_LEAST_STREAM_MEMORY = 24 * MB
 _BUSY = 0.75  # of a CPU
 _SAMPLE_SECONDS = 0.1
 _BUSY_SAMPLES = 3  # in a row, which a burst of handshakes is not
 _WORTH_A_PROCESS = 1.0  # seconds of work left; a worker takes a third of that to start
 _MOST_DEATHS = 20
-_CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
-
-
-def available_memory() -> int:
-    """The machine's memory, or less if a cgroup that we are in has a limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for line in _read("/proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        while controllers in ("", "memory") and group:
-            text = _read(_CGROUP_LIMITS[bool(controllers)].format(group)).strip()
-            limits += [int(text)] if text.isdigit() else []
-            group = group.rpartition("/")[0]
-    return min(limits)
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 class WorkerPool:
     """Starts with one worker on this loop, and adds processes while those it has are short of CPU."""
 
-    def __init__(self, fixed: int | None, options: Options, buckets: Buckets, silence_limit: float) -> None:
-        memory = options.memory or available_memory()
-        budget = min(_MOST_MEMORY, memory * 3 // 4) - _FIRST_PROCESS_MEMORY
-        affordable = 1 + max(budget - _LEAST_STREAM_MEMORY, 0) // _WORKER_MEMORY
-        self._most = fixed or min(options.cpus or 1 << 20, len(os.sched_getaffinity(0)), affordable)
-        self._fixed = bool(fixed)
-        self.stream_memory = max(budget - (self._most - 1) * _WORKER_MEMORY, _LEAST_STREAM_MEMORY)
+    def __init__(self, limits: Limits, options: Options, buckets: Buckets, silence_limit: float) -> None:
+        slot = find_slot(options)
+        self.budget = plan_budget(slot, limits)
+        self.stream_memory = self.budget.stream_memory
+        self._fixed = bool(limits.workers)
+        self._most, memory = self.budget.workers, slot.memory
         # Dirty pages count against the memory limit. What must be flushed in the end may as well start now.
         self._allowance = 0 if options.durable else memory // 8 // self._most
         self._extent = min(max(memory // 256, MB), 16 * MB)
