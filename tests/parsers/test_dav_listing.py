@@ -36,7 +36,7 @@ def listed(chunks, server=""):
         pass
 
     client, connector = SimpleNamespace(send=send, proxy=None), SimpleNamespace(quantum=65536, pace=pace)
-    return asyncio.run(propfind(client, connector, parse_url("dav://server/d/"), "1")).entries
+    return [*asyncio.run(propfind(client, connector, parse_url("dav://server/d/"), "1")).entries]
 
 
 def in_xml(text):

@@ -263,7 +263,7 @@ async def listing(pages, links):
         wire.READDIR: pages,
         wire.READLINK: links,
     }
-    return await Scripted(answers).list(parse_url("sftp://server/directory"))
+    return [*await Scripted(answers).list(parse_url("sftp://server/directory"))]
 
 
 any_name = names(b"\n", b"%2F", b"\xff", b"..")

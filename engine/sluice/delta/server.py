@@ -11,7 +11,7 @@ from sluice.errors import Kind, TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.storage.pieces import Piece
-from sluice.transports.contract import Listing
+from sluice.transports.contract import Entry, Listing
 from sluice.transports.rsync.contract import RsyncCalls, Run, RunResult, ServerAccess, Tools, new_meter
 from sluice.transports.rsync.output import entries
 from sluice.urls import Origin, Url, escape
@@ -121,7 +121,7 @@ class Server:
     async def list(self, operation: Operation, directory: Url) -> Listing:
         """Without SFTP. A run costs too much for one directory, so the first lists all that lie below."""
         if directory not in self._listings:
-            found: dict[str, Listing] = {"": []}
+            found: dict[str, list[Entry]] = {"": []}
             for path, stat in entries(await self.call(operation, Run(directory, ("-r", "-l")))):
                 parent, _, name = path.rpartition("/")
                 if path != ".":

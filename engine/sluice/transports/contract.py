@@ -1,5 +1,6 @@
 """What every transport does. tests/transports holds all of them to it."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sluice.errors import HttpAnswer, Kind, TransferError
@@ -9,7 +10,8 @@ from sluice.network.connector import Connector
 from sluice.storage.pieces import Reader, Writer
 from sluice.urls import Url
 
-Listing = list[tuple[str, Stat]]
+Entry = tuple[str, Stat]
+Listing = Collection[Entry]  # a `Spool`, since a directory may have a million entries
 
 # A file up to this size comes in one read. After a larger one, the coordinator looks at the source again.
 SMALL_FILE = 256 * 1024

@@ -7,8 +7,10 @@ from sluice.errors import Kind, TransferError
 from sluice.features import Feature, Features
 from sluice.metadata import FileKind
 from sluice.storage.partial import unique_name
+from sluice.storage.spool import Spool
 from sluice.transports.contract import (
     MARKER_BYTES,
+    Entry,
     Glance,
     Listing,
     UploadSession,
@@ -63,7 +65,7 @@ class DavTransport(HttpTransport):
     async def glance(self, url: Url, most: int, spare_server: bool = True) -> Glance:
         """A server may build a whole listing before it sends any. Only some tell a directory's size."""
         itself = (await propfind(self.client, self.connector, url.child(""), "0")).entries
-        size = itself[0][1].size if itself else None
+        size = next((stat.size for _, stat in itself), None)
         if size > most * _ENTRY_BYTES if size else spare_server:
             return Glance([], is_whole=False)
         found = await propfind(self.client, self.connector, url.child(""), "1", most)
@@ -169,7 +171,7 @@ def _by_name(found: Found) -> Listing:
     # A server behind a proxy may know the directory by another path: it is then the shortest one listed.
     if not any(base in (path, path.rpartition("/")[0]) for path, _ in entries):
         base = min((path for path, stat in entries if stat.kind == "directory"), key=len, default=base)
-    listing = []
+    listing = Spool[Entry]()
     for path, stat in entries:
         parent, _, name = path.rpartition("/")
         if path != base and parent != base:

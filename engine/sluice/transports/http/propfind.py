@@ -13,7 +13,8 @@ from sluice.bounds import MAX_DIRECTORY_ENTRIES, MAX_LISTING_BYTES, MAX_LISTING_
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.connector import Connector
-from sluice.transports.contract import Listing, past_limit
+from sluice.storage.spool import Spool
+from sluice.transports.contract import Entry, Listing, past_limit
 from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Response
 from sluice.transports.http.dialects import hides_dot_files, lists_literal_paths
@@ -55,10 +56,11 @@ async def propfind(
 
 
 async def _read(response: Response, connector: Connector, most: float) -> Found:
-    parser: XMLPullParser[Element] = XMLPullParser(["end"])
+    parser: XMLPullParser[Element] = XMLPullParser(["start", "end"])
+    unfinished: list[Element] = []
     literal = lists_literal_paths(response.headers.get("Server", ""))
     to_escape = _NOT_PLAIN_OR_PERCENT if literal else _NOT_PLAIN
-    entries: Listing = []
+    entries = Spool[Entry]()
     size, paced, size_at_entry, start = 0, 0, 0, b""
     while data := await response.content.read(connector.quantum):
         size += len(data)
@@ -68,8 +70,8 @@ async def _read(response: Response, connector: Connector, most: float) -> Found:
         data = data if start else data.lstrip(codecs.BOM_UTF8)  # which may come a byte at a time
         start += data[: _START_BYTES - len(start)]
         parser.feed(to_escape.sub(lambda byte: b"%%%02X" % byte[0][0], data))
-        if more := [*_entries(parser, literal)]:
-            entries += more
+        for entry in _entries(parser, unfinished, literal):
+            entries.append(entry)
             size_at_entry = size
         if size - size_at_entry > MAX_LISTING_ENTRY_BYTES:  # the parser keeps up to 25 times as much
             raise ParseError("it goes on without entries")
@@ -81,7 +83,8 @@ async def _read(response: Response, connector: Connector, most: float) -> Found:
             break
     else:
         parser.close()
-        entries += _entries(parser, literal)
+        for entry in _entries(parser, unfinished, literal):
+            entries.append(entry)
     return Found(_path_of(response.url.raw_path), entries, hides_dot_files(start), is_whole=not data)
 
 
@@ -90,12 +93,17 @@ def _path_of(href: str) -> str:
     return "".join(f"/{part}" for part in os.fsdecode(unquote_to_bytes(path)).split("/") if part)
 
 
-def _entries(parser: XMLPullParser[Element], literal: bool) -> Iterator[tuple[str, Stat]]:
+def _entries(parser: XMLPullParser[Element], unfinished: list[Element], literal: bool) -> Iterator[Entry]:
+    """`unfinished` has the elements that have begun, so that each entry can be taken out of its parent."""
     for event in parser.read_events():
         element = event[-1]
-        if isinstance(element, Element) and element.tag == "{DAV:}response":
+        assert isinstance(element, Element)
+        if event[0] == "start":
+            unfinished.append(element)
+        elif unfinished.pop().tag == "{DAV:}response":
             yield _entry(element, literal)
-            element.clear()
+            if unfinished:
+                unfinished[-1].remove(element)
 
 
 def _entry(response: Element, literal: bool) -> tuple[str, Stat]:

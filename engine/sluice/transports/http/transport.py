@@ -195,7 +195,7 @@ class HttpTransport(Transport):
             if error.passing:
                 raise
             return None if error.code in (400, 404) else "other"
-        return entries[0][1].kind if entries else "other"
+        return next((stat.kind for _, stat in entries), "other")
 
     async def confirm(self, session: UploadSession) -> Stat | None:
         url, headers = session.target, _asking(session.features, digests=True) | {"Cache-Control": "no-cache"}

@@ -17,9 +17,11 @@ from sluice.storage import libc
 from sluice.storage.lacking import flush, unless_unsupported
 from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
 from sluice.storage.pieces import Reader, Writer, changed
+from sluice.storage.spool import Spool
 from sluice.tasks import in_thread
 from sluice.transports.contract import (
     MARKER_BYTES,
+    Entry,
     Glance,
     Listing,
     Receipt,
@@ -125,7 +127,7 @@ class LocalTransport(Transport):
             return function(path)
 
     def _list(self, path: str, most: int | None = None) -> Listing:
-        listing = []
+        listing = Spool[Entry]()
         with os.scandir(path) as entries:
             for entry in entries:
                 try:

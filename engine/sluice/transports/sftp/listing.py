@@ -1,19 +1,22 @@
 """Reading a directory."""
 
+import itertools
 import math
 import os
 
 from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connector
-from sluice.transports.contract import Glance, Listing, past_limit
+from sluice.storage.spool import Spool
+from sluice.transports.contract import Entry, Glance, Listing, past_limit
 from sluice.transports.sftp import wire
-from sluice.transports.sftp.session import Session, remote_path, status_of
+from sluice.transports.sftp.session import Session, path_of, remote_path, status_of
 from sluice.transports.sftp.wire import string
 from sluice.urls import Url
 
 _NAME_MAX, _LEAST_PATH_MAX = 255, 1024  # the latter is that of BSD and macOS
 _READDIR_BYTES, _READDIR_ENTRIES = 16 * 1024, 100  # about one answer
+_LINKS_AT_ONCE = 1024
 
 
 async def check_any_name_fits(sftp: Session, directory: Url) -> None:
@@ -29,7 +32,7 @@ async def check_any_name_fits(sftp: Session, directory: Url) -> None:
 async def read_directory(
     sftp: Session, connector: Connector, handle: bytes, most: float = math.inf
 ) -> Glance:
-    listing: Listing = []
+    listing = Spool[Entry]()
     at_once, seen, ended = 2, 0, False
     while not ended and seen < most:
         for pending in [sftp.send(wire.READDIR, handle) for _ in range(at_once)]:
@@ -50,3 +53,21 @@ async def read_directory(
         wanted = max(min(4 * at_once, (most - seen) / _READDIR_ENTRIES), 2)
         at_once = min(int(wanted), max(connector.quantum // _READDIR_BYTES, 2))
     return Glance(listing, ended)
+
+
+async def with_link_targets(sftp: Session, directory: Url, listing: Listing) -> Listing:
+    if not any(stat.kind == "link" for _, stat in listing):
+        return listing
+    entries = Spool[Entry]()
+    for some in itertools.batched(listing, _LINKS_AT_ONCE, strict=False):
+        asked = [
+            sftp.send(wire.READLINK, path_of(directory.child(name))) if stat.kind == "link" else None
+            for name, stat in some
+        ]
+        for (name, stat), pending in zip(some, asked, strict=True):
+            if pending:
+                fields = sftp.expect(await pending, wire.NAME)
+                fields.number()
+                stat = stat._replace(target=os.fsdecode(fields.string()))
+            entries.append((name, stat))
+    return entries

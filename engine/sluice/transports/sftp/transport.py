@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Callable
 
@@ -28,7 +27,7 @@ from sluice.transports.contract import (
 )
 from sluice.transports.sftp import markers, names, pieces, wire
 from sluice.transports.sftp.files import CREATE_NEW, CREATE_OR_EMPTY, Reads, Writes, flushed, open_file
-from sluice.transports.sftp.listing import check_any_name_fits, read_directory
+from sluice.transports.sftp.listing import check_any_name_fits, read_directory, with_link_targets
 from sluice.transports.sftp.session import Pending, Session, path_of, status_of
 from sluice.transports.sftp.wire import mode_attribute, uint32
 from sluice.urls import Url
@@ -294,17 +293,7 @@ class SftpTransport(Transport):
             listing, _ = await read_directory(sftp, self.connector, handle)
         finally:
             sftp.send(wire.CLOSE, handle)
-        links = [
-            (index, sftp.send(wire.READLINK, path_of(url.child(name))))
-            for index, (name, stat) in enumerate(listing)
-            if stat.kind == "link"
-        ]
-        for index, pending in links:
-            fields = sftp.expect(await pending, wire.NAME)
-            fields.number()
-            name, stat = listing[index]
-            listing[index] = name, stat._replace(target=os.fsdecode(fields.string()))
-        return listing
+        return await with_link_targets(sftp, url, listing)
 
 
 async def _is_directory(sftp: Session, url: Url) -> bool:
