@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
+from sluice.background import background
+
 
 class Tasks:
     """A task group that fails with the first error itself, and never swallows a cancellation.
@@ -126,4 +128,6 @@ async def for_each[T](items: Iterable[T], work: Callable[[T], Awaitable[object]]
 
 async def in_thread[T](function: Callable[..., T], *args: object) -> T:
     """Run a blocking call. It has ended by the time this raises, so its descriptors may be closed."""
-    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, function, *args))
+    loop, counted = asyncio.get_running_loop(), background()
+    with counted.calls:
+        return await to_the_end(loop.run_in_executor(None, counted.call, function, *args))

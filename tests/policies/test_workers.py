@@ -5,7 +5,7 @@ import pytest
 from sluice import Download, Options, load_settings, transfer
 from sluice.config.schema import Limits
 from sluice.workers import pool
-from sluice.workers.worker import TimeSpent
+from sluice.workers.bottleneck import TimeSpent
 from tests.support.files import KIB, MIB
 
 
@@ -18,7 +18,7 @@ class BusyWorker:
     @property
     def time_spent(self):
         self.seconds += 1
-        return TimeSpent(cpu=self.seconds)
+        return TimeSpent(cpu=self.seconds, clock=self.seconds)
 
     def start(self, *_):
         pass

@@ -7,11 +7,11 @@ from sluice.config.schema import Limits
 from sluice.model import Bottleneck, Options
 from sluice.network.throttle import Buckets
 from sluice.storage.disk import Disk
+from sluice.workers.bottleneck import Judge, TimeSpent, is_saturated, needs_more_workers
 from sluice.workers.budget import MB, plan_budget
 from sluice.workers.slot import find_slot
-from sluice.workers.worker import LocalWorker, TimeSpent, Worker
+from sluice.workers.worker import LocalWorker, Worker
 
-_BUSY = 0.75  # of a CPU
 _SAMPLE_SECONDS = 0.1
 _BUSY_SAMPLES = 3  # in a row, which a burst of handshakes is not
 _WORTH_A_PROCESS = 1.0  # seconds of work left; a worker takes a third of that to start
@@ -38,7 +38,8 @@ class WorkerPool:
         self.saturated = False  # no more streams can help: the CPUs, the disk or a limit hold us back
         self._sampled = time.monotonic()
         self._last: dict[Worker, TimeSpent] = {self.local: self.local.time_spent}
-        self._held_back: dict[Bottleneck, float] = {"network": 0.0, "disk": 0.0, "cpu": 0.0, "limit": 0.0}
+        self._shares: dict[Worker, TimeSpent] = {}
+        self._judge = Judge()
         self._busy_samples = 0
 
     def new_disk(self) -> Disk:
@@ -46,39 +47,29 @@ class WorkerPool:
 
     @property
     def bottleneck(self) -> Bottleneck:
-        return max(self._held_back, key=self._held_back.__getitem__)
+        self._sample(time.monotonic())  # a short batch has no other
+        return self._judge.bottleneck
 
     def tick(self, now: float, elapsed: float) -> None:
         for worker in self._all:
             worker.tick(elapsed)
         self.usable = [worker for worker in self._all if not worker.dead and (worker.ready or self._fixed)]
         if now - self._sampled >= _SAMPLE_SECONDS:
-            self._sample(now - self._sampled)
-            self._sampled = now
+            self._sample(now)
 
-    def _sample(self, seconds: float) -> None:
-        shares = []
+    def _sample(self, now: float) -> None:
         for worker in self.usable:
-            time_spent = worker.time_spent
-            shares.append(
-                [
-                    (new - old) / seconds
-                    for new, old in zip(time_spent, self._last.get(worker, time_spent), strict=True)
-                ]
-            )
-            self._last[worker] = time_spent
-        cpu, disk, limited, _ = (max(share) for share in zip(*shares, strict=True))
-        cause: Bottleneck = "network"
-        if limited > 0.2:
-            cause = "limit"
-        elif disk > 0.5:
-            cause = "disk"
-        elif cpu > _BUSY:
-            cause = "cpu"
-        self._held_back[cause] += seconds
-        # A worker with time to spare could take another stream, however busy the others are.
-        self.saturated = cause in ("limit", "disk") or min(share[3] for share in shares) > _BUSY
-        self._busy_samples = self._busy_samples + 1 if min(share[0] for share in shares) > _BUSY else 0
+            spent = worker.time_spent
+            before = self._last.get(worker)
+            if before and spent.clock > before.clock:  # otherwise it has sent no report since
+                self._shares[worker] = spent.shares_since(before)
+            if worker.ready:
+                self._last[worker] = spent
+        sample = [self._shares.get(worker, TimeSpent()) for worker in self.usable]
+        self._judge.add(sample, now - self._sampled)
+        self._sampled = now
+        self.saturated = is_saturated(sample)
+        self._busy_samples = self._busy_samples + 1 if needs_more_workers(sample) else 0
 
     def grow(self, schemes: Iterable[str], seconds_left: float) -> None:
         living = [worker for worker in self._all if not worker.dead]

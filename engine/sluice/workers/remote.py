@@ -16,8 +16,9 @@ from sluice.storage.disk import Disk
 from sluice.storage.pieces import Piece, PieceState
 from sluice.tasks import to_the_end
 from sluice.workers import launch
+from sluice.workers.bottleneck import TimeSpent
 from sluice.workers.channel import Channel
-from sluice.workers.worker import CLOSE_DEADLINE, LONGEST_TICK, TimeSpent
+from sluice.workers.worker import CLOSE_DEADLINE, LONGEST_TICK
 
 _CANCEL_SECONDS = 3.0
 

@@ -1,9 +1,11 @@
 """A worker holds streams and makes single attempts on them. Every process runs this same code."""
 
 import asyncio
+import contextlib
 import time
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
+from sluice.background import Stopwatch, background, cpu_seconds
 from sluice.errors import Kind, TransferError
 from sluice.network.connector import Connected, Connector, Names, Report, Route
 from sluice.network.throttle import Bucket, Pacer
@@ -12,19 +14,11 @@ from sluice.storage.libc import keep_freed_buffers
 from sluice.storage.pieces import Piece, Writer
 from sluice.transports.contract import Transport
 from sluice.transports.loading import open_transport
+from sluice.workers.bottleneck import TimeSpent
 
 TICK = 0.05
 LONGEST_TICK = 1.0  # after a longer one, we were suspended or held by the disk: no server is to blame
 CLOSE_DEADLINE = 3.0
-
-
-class TimeSpent(NamedTuple):
-    """Running totals, in seconds."""
-
-    cpu: float = 0.0
-    disk: float = 0.0
-    limited: float = 0.0
-    runnable: float = 0.0  # on a CPU, or waiting for one
 
 
 class Worker(Protocol):
@@ -81,6 +75,7 @@ class LocalWorker:
         keep_freed_buffers()
         self._disk = disk
         self._names = Names()
+        self._on_servers = Stopwatch()
         self._pacers: dict[tuple[Bucket, ...], Pacer] = {}
         self._streams: dict[int, _Stream] = {}
         self._pieces: dict[Piece, asyncio.Timeout] = {}
@@ -89,8 +84,19 @@ class LocalWorker:
     @property
     def time_spent(self) -> TimeSpent:
         limited = max((pacer.seconds for pacer in self._pacers.values()), default=0.0)
-        cpu = time.thread_time()
-        return TimeSpent(cpu, self._disk.seconds, limited, cpu + _seconds_waited_for_a_cpu())
+        cpu, others = time.thread_time(), background()
+        others.update()
+        return TimeSpent(
+            cpu=cpu,
+            disk=self._disk.seconds,
+            limited=limited,
+            runnable=cpu + cpu_seconds("/proc/thread-self")[1],
+            servers=self._on_servers.seconds,
+            threads=others.calls.seconds,
+            background=others.runnable,
+            rsync_on_disk=others.children_on_disk,
+            clock=time.monotonic(),
+        )
 
     def report(self, stream: int) -> Report:
         return self._streams[stream].connector.report() if stream in self._streams else Report()
@@ -118,7 +124,8 @@ class LocalWorker:
                 state.calls.add(interrupt)
                 if piece:
                     self._pieces[piece] = interrupt
-                return await getattr(state.transport or await state.open(), method)(*args)
+                with self._on_servers if state.connector.route.origin.host else contextlib.nullcontext():
+                    return await getattr(state.transport or await state.open(), method)(*args)
         except TimeoutError:
             if state.failure:
                 raise state.failure.reworded(state.failure.message) from None
@@ -185,14 +192,6 @@ class LocalWorker:
             self.close(number, TransferError(Kind.INTERRUPTED, "the batch has ended"))
         if self._closing:
             await asyncio.wait(self._closing, timeout=CLOSE_DEADLINE)
-
-
-def _seconds_waited_for_a_cpu() -> float:
-    try:
-        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-            return int(file.read().split()[1]) / 1e9
-    except OSError:  # a kernel that keeps no such count
-        return 0.0
 
 
 def _fire(interrupt: asyncio.Timeout) -> None:

@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import AsyncIterator
 from typing import BinaryIO
 
+from sluice.background import background
 from sluice.bounds import MAX_LISTING_BYTES
 from sluice.errors import Kind, TransferError
 from sluice.storage import libc
@@ -41,6 +42,8 @@ class Process:
                 cwd="/",
                 process_group=0,
             )
+        background().children.add(self._child.pid)
+        stack.callback(background().children.discard, self._child.pid)
 
     async def call(self) -> tuple[list[str], socket.socket, socket.socket] | None:
         """The remote command, and the sockets to and from rsync. None if it ended without asking."""

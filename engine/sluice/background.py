@@ -1,0 +1,92 @@
+"""The threads and child processes that work for an event loop, and how they spend their time."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+_of_this_thread = threading.local()
+
+
+class Stopwatch:
+    """The time in which anyone was inside its `with`."""
+
+    def __init__(self) -> None:
+        self.inside = 0
+        self._earlier = self._since = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier + (time.perf_counter() - self._since if self.inside else 0.0)
+
+    def __enter__(self) -> None:
+        if not self.inside:
+            self._since = time.perf_counter()
+        self.inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.inside -= 1
+        if not self.inside:
+            self._earlier += time.perf_counter() - self._since
+
+
+class Background:
+    """Its totals are in seconds, and `update` brings them up to date."""
+
+    def __init__(self) -> None:
+        self.calls = Stopwatch()  # for calls in threads
+        self.children: set[int] = set()
+        self.runnable = 0.0  # of the busiest child, or of the average call
+        self.children_on_disk = 0.0
+        self._threads: set[int] = set()
+        self._seen: dict[int, float] = {}
+        self._updated = time.monotonic()
+
+    def call[T](self, function: Callable[..., T], *args: object) -> T:
+        """For a pool's thread to run, so that it is counted."""
+        self._threads.add(threading.get_native_id())
+        return function(*args)
+
+    def update(self) -> None:
+        now, threads, children = time.monotonic(), [*self._threads], [*_with_descendants(self.children)]
+        seen = {task: sum(cpu_seconds(f"/proc/{task}/task/{task}")) for task in (*threads, *children)}
+        spent = {task: max(seconds - self._seen.get(task, 0.0), 0.0) for task, seconds in seen.items()}
+        # A chain of calls, such as a hash, moves from thread to thread.
+        of_a_call = sum(spent[thread] for thread in threads) / max(self.calls.inside, 1)
+        self.runnable += max([of_a_call, *(spent[child] for child in children)])
+        if any(map(_waits_for_a_disk, children)):
+            self.children_on_disk += now - self._updated
+        if not self.calls.inside:
+            self._threads -= {thread for thread in threads if not seen[thread]}  # they have ended
+        self._seen, self._updated = seen, now
+
+
+def background() -> Background:
+    """That of the calling thread's loop."""
+    if not hasattr(_of_this_thread, "background"):
+        _of_this_thread.background = Background()
+    found: Background = _of_this_thread.background
+    return found
+
+
+def cpu_seconds(task: str) -> tuple[float, float]:
+    """The time that a task in /proc has run, and has waited for a CPU. Some kernels keep no such count."""
+    running, waiting, *_ = _read(f"{task}/schedstat").split() or (0, 0)
+    return int(running) / 1e9, int(waiting) / 1e9
+
+
+def _with_descendants(processes: Iterable[int]) -> Iterator[int]:
+    for pid in processes:
+        yield pid
+        yield from _with_descendants(map(int, _read(f"/proc/{pid}/task/{pid}/children").split()))
+
+
+def _waits_for_a_disk(pid: int) -> bool:
+    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"D")
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(4096)
+    except OSError:
+        return b""
