@@ -71,7 +71,10 @@ class TransferError(Exception):
         return self.message
 
     def reworded(self, message: str, server: str | None = None) -> Self:
-        copy = type(self)(self.kind, message)
+        return self.copy_as(type(self), message, server)
+
+    def copy_as[E: TransferError](self, other: type[E], message: str, server: str | None = None) -> E:
+        copy = other(self.kind, message)
         vars(copy).update(vars(self), message=copy.message, server=self.server or server)
         return copy
 

@@ -93,10 +93,8 @@ class Fallback:
 
     async def _attempt_alone[T](self, work: Callable[[], Awaitable[T]]) -> T:
         self._operation.use(self._others | self.features, on_trial=True)
-        streams = self._operation.host.streams
-        async with streams.one_at_a_time():
+        async with self._operation.host.streams.trial_alone():
             answer = await work()
-        streams.allow_fewer_calls()
         self._support.revision += 1
         self._operation.result.note(self._note(_PLAIN))
         return answer

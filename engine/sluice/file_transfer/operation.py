@@ -141,10 +141,8 @@ class Operation:
         host.patient |= self.host.patient
         if not self.on_trial or Feature.CONCURRENCY in self.features:
             return await self._go_on_at(host, hop, asked, method, args)
-        async with host.streams.one_at_a_time():
-            answer = await self._go_on_at(host, hop, asked, method, args)
-        host.streams.allow_fewer_calls()
-        return answer
+        async with host.streams.trial_alone():
+            return await self._go_on_at(host, hop, asked, method, args)
 
     async def _go_on_at(self, host: Host, hop: Hop, asked: Lease, method: str, args: tuple[Any, ...]) -> Any:
         """The caller's lease is made to name the new stream, so that a running piece can be found there."""

@@ -46,8 +46,4 @@ def as_the_files(error: TransferError, host: Host) -> TransferError:
         while host.last_failure is error.cause and host.redirected:
             host.redirected.pop().reschedule(0)
         error = error.cause
-    if not isinstance(error, GaveUp):
-        return error
-    temporary = TransferError(error.kind, error.message)
-    vars(temporary).update(vars(error))
-    return temporary
+    return error.copy_as(TransferError, error.message) if isinstance(error, GaveUp) else error

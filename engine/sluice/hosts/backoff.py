@@ -96,6 +96,6 @@ def check_restarts(error: TransferError, count: int) -> None:
 
 
 def give_up(error: TransferError, how: str) -> GaveUp:
-    final = GaveUp(error.kind, f"{error}; {how}")
-    vars(final).update(vars(error), message=final.message, passing=True)
+    final = error.copy_as(GaveUp, f"{error}; {how}")
+    final.passing = True
     return final

@@ -227,8 +227,11 @@ class Streams:
         return self._shared_at >= then or bool(self.leases) or len(self.all) > 1
 
     @contextlib.asynccontextmanager
-    async def one_at_a_time(self) -> AsyncIterator[None]:
-        """Waits for the calls that are running, and allows one call on one connection meanwhile."""
+    async def trial_alone(self) -> AsyncIterator[None]:
+        """Waits for the calls that are running, and allows one call on one connection meanwhile.
+
+        If the trial works, the host gets fewer calls at once from then on.
+        """
         until = self._clock() + _UNHINDERED_SECONDS
         while self.leases and self._clock() < until:  # files that are about to fail may yet end the batch
             await asyncio.sleep(_DRAIN_SECONDS)
@@ -243,8 +246,6 @@ class Streams:
             yield
         finally:
             self._most_calls = before  # the next tick or call hands out the rest
-
-    def allow_fewer_calls(self) -> None:
         self._most_calls = max(min(self._most_calls, self._peak_calls) // 4, 1)
 
     def trim(self, allowed: int) -> None:

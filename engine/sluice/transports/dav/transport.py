@@ -19,7 +19,7 @@ from sluice.transports.contract import (
 )
 from sluice.transports.http.connection import NETWORK_ERRORS, Response
 from sluice.transports.http.dialects import forbids_moving_nothing, is_xrootd, literal_destination
-from sluice.transports.http.failures import network_error
+from sluice.transports.http.failures import BUSY, network_error
 from sluice.transports.http.pages import looks_like_a_file, may_be_an_index, unconfirmed
 from sluice.transports.http.propfind import Found, propfind
 from sluice.transports.http.redirects import wire_url
@@ -40,7 +40,7 @@ class DavTransport(HttpTransport):
         """A GET of a directory gives an index in any format, or an error: those get a second question."""
         suspect = response.status in _GETS_OF_A_DIRECTORY or response.url.path.endswith("/")
         suspect |= response.ok and not listed and may_be_an_index(response)
-        if not suspect or response.status in (401, 429, 503):
+        if not suspect or response.status in (401, *BUSY):
             return False
         if not response.ok:
             response.release()
@@ -117,7 +117,7 @@ class DavTransport(HttpTransport):
     async def can_rename(self, temporary: Url, url: Url) -> bool | None:
         """404 shows that MOVE got past the guards."""
         response = await self._move(temporary, url, overwrite=False)
-        if response.status in (429, 500, 503):
+        if response.status in (500, *BUSY):
             self.require(response)
         is_rclones = response.status == 403 and forbids_moving_nothing(self.client.server)
         return None if is_rclones or response.status in (404, 409, 412) else False
@@ -125,7 +125,7 @@ class DavTransport(HttpTransport):
     async def commit(self, session: UploadSession) -> None:
         temporary, url = session.target, session.url
         response = None if session.replaces else await self._move(temporary, url, overwrite=False)
-        if not response or (response.status >= 300 and response.status not in (401, 429, 503)):
+        if not response or (response.status >= 300 and response.status not in (401, *BUSY)):
             if await self.kind_at(url) == "directory":  # an overwriting MOVE would delete all that it holds
                 raise directory_in_the_way()
             response = await self._move(temporary, url, overwrite=True)

@@ -12,6 +12,7 @@ from sluice.bounds import MAX_HEADER_BYTES, MAX_HEADERS
 from sluice.network.connector import Connector
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.http.connection import Connection, Response, request_head
+from sluice.transports.http.failures import BUSY
 from sluice.transports.http.heads import CONTINUE, Head
 
 MOST_BYTES = 4 * 1024 * 1024
@@ -121,7 +122,7 @@ class Burst:
             body = await self._read_chunks()
         elif length is not None and length <= SMALL_FILE:
             body = await self._read(length)
-        elif status in (429, 503):  # no caller reads its body, and nothing can follow it
+        elif status in BUSY:  # no caller reads its body, and nothing can follow it
             body, self.is_closing = b"", True
         else:
             raise Broken

@@ -11,7 +11,8 @@ from sluice.errors import HttpAnswer, Kind, TransferError
 from sluice.network.proxies import Proxy
 from sluice.transports.http.connection import Response
 
-_BUSY = (Kind.BUSY, "the server is too busy", True)
+BUSY = (429, 503)
+
 _MISSING = (Kind.NOT_FOUND, "the server has no such file; check the URL", False)
 _NOT_OFFERED = (Kind.UNSUPPORTED, "the server does not allow {method} here", False)
 _STATUSES = {
@@ -25,10 +26,9 @@ _STATUSES = {
     410: _MISSING,
     413: (Kind.TRANSFER, "the file is larger than the server accepts", False),
     423: (Kind.TRANSFER, "the file is locked on the server", True),
-    429: _BUSY,
     501: _NOT_OFFERED,
-    503: _BUSY,
     507: (Kind.NO_SPACE, "the server's disk or quota is full", True),
+    **dict.fromkeys(BUSY, (Kind.BUSY, "the server is too busy", True)),
 }
 _PUT_CAUSES = {
     404: "the server would not create the file; check the URL, and that its directory can be written",

@@ -17,8 +17,8 @@ from sluice.transports.http.bodies import FileBody
 from sluice.transports.http.burst import Broken, Burst, Closing, Overflow, Request, Silence
 from sluice.transports.http.burst_limits import BurstLimits
 from sluice.transports.http.connection import Body, Connection, Response
+from sluice.transports.http.failures import BUSY
 
-_BUSY = (429, 503)
 _SHORT_ANSWERS = ("HEAD", "PUT", "MOVE", "DELETE", "MKCOL")
 _IDLE_ITERATIONS = 8  # of the loop: enough for a call to end, and the next to come
 _SHORTEST_SLEEP = 0.001
@@ -186,14 +186,14 @@ class Pipeline:
             limits.fell_silent()
             return False
         except Broken:
-            if not any(answer.status in _BUSY for answer in answers):
+            if not any(answer.status in BUSY for answer in answers):
                 limits.failed(may_be_chance=not burst.received and burst.was_cut)  # as an idle one is
             return False
         limits.measured(burst.received / max(len(answers), 1))
         if any(map(_may_be_a_complaint, answers)):  # its replay will tell
             connection.abort()
             return False
-        if burst.is_closing and answers and answers[-1].status not in _BUSY:
+        if burst.is_closing and answers and answers[-1].status not in BUSY:
             limits.closed_after(connection.served)
         # A server that hangs up may send an error unasked, which would make up for a missing answer.
         if len(answers) < len(requests) or (burst.is_closing and not answers[-1].ok):
@@ -205,12 +205,12 @@ class Pipeline:
     def _replay(self, tickets: list[Ticket], burst: Burst) -> None:
         """A busy server is not asked again. If it has closed, its last word is for the unanswered too."""
         answers, again = burst.answers, []
-        last_word = answers[-1] if answers and answers[-1].status in _BUSY and burst.is_closing else None
+        last_word = answers[-1] if answers and answers[-1].status in BUSY and burst.is_closing else None
         for place, ticket in enumerate(tickets):
             answer = answers[place] if place < len(answers) else last_word and copy.copy(last_word)
             if ticket.reply.done():
                 continue
-            if answer and answer.status in _BUSY:
+            if answer and answer.status in BUSY:
                 ticket.reply.set_result(answer)
             else:
                 ticket.may_join, ticket.thrown = False, answer.status if answer else 0
@@ -222,4 +222,4 @@ class Pipeline:
 
 def _may_be_a_complaint(answer: Response) -> bool:
     """It may also answer no request at all, and so hide that one was dropped."""
-    return answer.status in (400, 408) or (answer.status >= 500 and answer.status not in (503, 507))
+    return answer.status in (400, 408) or (answer.status >= 500 and answer.status not in (*BUSY, 507))
