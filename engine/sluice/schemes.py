@@ -34,6 +34,7 @@ class Scheme:
 
     requests_per_stream = 1  # small ones, at once
     pipelines = False  # those are answered in turn, so a stream takes them only beside others of their kind
+    has_groups = False  # one call can fetch many small files
     first_streams = 2  # that may connect before the server has let any in
     small_file_streams = 6  # that small files may have before more are shown to help
     handshake_round_trips = 3  # until a new stream's first byte
@@ -58,6 +59,7 @@ _HTTP = Scheme().but(
     gives_digests=True,
     requests_per_stream=64,
     pipelines=True,
+    has_groups=True,
 )
 _DAV = _HTTP.but(
     transport="dav:DavTransport", lists_directories=True, temporary_names=True, cuts_renames_at=";?"
@@ -71,6 +73,7 @@ _SSH = _POSIX.but(
     uploads_in_parts=True,
     acknowledges_writes=True,
     requests_per_stream=256,
+    has_groups=True,
     first_streams=1,  # sshd penalises failed logins, so one stream tries the key first
     small_file_streams=1,
     handshake_round_trips=10,

@@ -18,13 +18,15 @@ from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.leftovers import Leftovers
 from sluice.file_transfer.local_disk import LocalDisk
 from sluice.file_transfer.operation import Operation
+from sluice.file_transfer.small_files import SmallFiles
 from sluice.file_transfer.temporary_names import TemporaryNames
 from sluice.file_transfer.upload import FileUpload
-from sluice.file_transfer.verification import Verified
+from sluice.file_transfer.verification import Verified, read_at_once
 from sluice.hosts.backoff import GaveUp
+from sluice.hosts.host import Host
 from sluice.metadata import Stat
 from sluice.model import Upload
-from sluice.transports.contract import UploadSession
+from sluice.transports.contract import SMALL_FILE, UploadSession
 from sluice.urls import LOCAL, Url
 
 LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
@@ -45,6 +47,7 @@ class Mover:
         self._options = options = coordinator.options
         self._queue = coordinator.queue
         self._sources: dict[Url, Url] = {}  # by destination
+        self._small_files: dict[Host, SmallFiles] = {}
         self.leftovers = Leftovers()
         self.temporary_names = TemporaryNames(self.leftovers)
         self.read_only = ReadOnlyDirectories()
@@ -115,10 +118,35 @@ class Mover:
     async def _download(self, file: File, operation: Operation, stage: bool) -> _Moved:
         destination = file.destination
         if not stage:
-            return await self._copy_here(file, operation, destination), None
+            return await self._fetch(file, operation), None
         temporary = self.leftovers.temporary_for(operation, destination, file.listed_size or 0)
         moved = await self._copy_here(file, operation, temporary)
         return moved, Uncommitted(UploadSession(destination, moved.stat, temporary))
+
+    async def _fetch(self, file: File, operation: Operation) -> Verified:
+        """With other small files, if that may work."""
+        host, size = operation.host, file.listed_size
+        if not host.traits.has_groups or file.transfer.pinned:
+            return await self._copy_here(file, operation, file.destination)
+        small = self._small_files.get(host) or self._small_files_of(operation)
+        may_take = small.may_take(operation, size)
+        if may_take and small.is_on:
+            if stat := await small.fetch(operation, file.path, listed=size is not None):
+                if self._options.durable:
+                    self.disk.named(file.path)
+                return read_at_once(stat)
+            may_take = False  # it has been judged
+        moved = await self._copy_here(file, operation, file.destination)
+        if may_take:
+            small.learn(moved.stat)
+        return moved
+
+    def _small_files_of(self, operation: Operation) -> SmallFiles:
+        """A file that the node cache would take must go through it."""
+        cached = self.cache.smallest(operation.url, operation.result)
+        largest = min(cached - 1, SMALL_FILE) if cached else SMALL_FILE
+        small = self._small_files[operation.host] = SmallFiles(operation.host, largest, self._options.durable)
+        return small
 
     async def _copy_here(self, file: File, operation: Operation, name: Url) -> Verified:
         transfer, durable = file.transfer, self._options.durable

@@ -40,6 +40,14 @@ class CacheAccess:
         cache = self._cache_for(url, result)
         return bool(cache and cache.takes(size))
 
+    def smallest(self, url: Url, result: Result) -> int | None:
+        """The size from which a file is one for the cache, if that is on."""
+        if not self._cache_for(url, result):
+            return None
+        from sluice.cache.node_cache import SMALLEST
+
+        return SMALLEST
+
     async def keep(self, operation: Operation, path: str, sent: Stat) -> None:
         """Cache the file at `path`, which has been uploaded to the operation's URL."""
         if cache := self._cache_for(operation.url, operation.result):

@@ -161,11 +161,14 @@ class Operation:
             return await host.attempt(lease, method, args)
         finally:
             if (piece := lease.piece) and piece.position > piece.start:
-                result, interface = self.result, lease.stream.interface
-                result.moved += piece.position - piece.start
-                result.streams = max(result.streams, host.streams.peak)
-                if interface and interface.name not in result.interfaces:
-                    result.interfaces += (interface.name,)
+                self.count(piece.position - piece.start, host, lease)
+
+    def count(self, moved: int, host: Host, lease: Lease) -> None:
+        result, interface = self.result, lease.stream.interface
+        result.moved += moved
+        result.streams = max(result.streams, host.streams.peak)
+        if interface and interface.name not in result.interfaces:
+            result.interfaces += (interface.name,)
 
     def progressed(self) -> None:
         """Call this for gains that will be kept, so that a failure that repeats is still given up on."""

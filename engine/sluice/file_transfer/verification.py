@@ -23,6 +23,11 @@ class Verified(NamedTuple):
     checks: tuple[str, ...]  # as in `Result.verified`
 
 
+def read_at_once(stat: Stat) -> Verified:
+    """A small file that one answer has brought."""
+    return Verified(stat, ("size", "version") if stat.version and not stat.settles_in else ("size",))
+
+
 class Verifier:
     def __init__(self, fd: int, size: int, pinned: Digest | None, offered: Sequence[Digest] = ()) -> None:
         self._pinned = pinned

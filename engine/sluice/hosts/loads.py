@@ -9,7 +9,8 @@ LARGEST_LIGHT = 4 * MIB  # a file's first piece; a file up to this size is never
 CAPACITY = 2 * LARGEST_LIGHT  # a request with this load has its stream to itself
 _FIRST_GUESS = MIB // 2  # of a size, so that one stream does not take all the files before any has answered
 _SIZES_REMEMBERED = 32
-_BURST_BYTES = 2 * MIB
+_BURST_BYTES = GROUP_BYTES = 2 * MIB
+_MOST_IN_A_GROUP = 128
 _LATELY_SECONDS = 5.0
 
 
@@ -34,6 +35,16 @@ class Loads:
     def together(self) -> int:
         """Files of the usual size that one stream can ask for at once."""
         return self._most if self.multiplexes or (self.pipelines and self._are_small) else 1
+
+    @property
+    def suit_groups(self) -> bool:
+        return self._are_small and self._depth >= self._most and (self.multiplexes or self.pipelines)
+
+    @property
+    def group_size(self) -> int:
+        """Files of the usual size for one call, which has the load of GROUP_BYTES."""
+        least = CAPACITY // self._most if self.multiplexes else GROUP_BYTES // _MOST_IN_A_GROUP
+        return GROUP_BYTES // max(self.usual_size, least)
 
     def learn_size(self, size: int) -> None:
         if self._are_small:

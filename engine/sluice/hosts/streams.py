@@ -5,12 +5,12 @@ import contextlib
 import heapq
 import itertools
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.hosts.gauge import Backlog
-from sluice.hosts.loads import CAPACITY, Loads
+from sluice.hosts.loads import CAPACITY, GROUP_BYTES, Loads
 from sluice.hosts.tuner import Tuner
 from sluice.network.interfaces import Interface
 from sluice.network.traffic import Traffic
@@ -108,6 +108,7 @@ class Streams:
         self.leases: set[Lease] = set()
         self.paused_until = 0.0
         self.peak = 0
+        self.awaiting_groups = 0  # small files that have yet to be put in one
         self._traits = traits
         self._tuner = tuner
         self._open_stream = open_stream
@@ -137,17 +138,31 @@ class Streams:
         running = sum(piece.remaining for piece in pieces if piece and piece.end < UNBOUNDED)
         waiting = sum(waiter.size for waiter in self._bulk if not waiter.future.done())
         size = max(self.loads.usual_size, _LEAST_FILE)
-        return Backlog(running + waiting, (len(self._light) + unseen_files) * size, size, self.loads.together)
+        files = len(self._light) + self.awaiting_groups + unseen_files
+        return Backlog(running + waiting, files * size, size, self.loads.together)
+
+    @property
+    def takes_groups(self) -> bool:
+        return self._most_calls == _NO_CAP and self.loads.suit_groups
 
     @property
     def allowed(self) -> int:
         """How many may be open."""
         return min(self._tuner.light(self.loads.were_small_lately), self._tuner.total, self._most_calls or 1)
 
-    async def light(self, size: int | None = None, urgent: bool = False, alone: bool = False) -> Lease:
+    def light(
+        self, size: int | None = None, urgent: bool = False, alone: bool = False
+    ) -> Coroutine[None, None, Lease]:
         """`alone` keeps it out of a pipeline."""
         if size:
             self.loads.learn_size(size)
+        return self._queue_light(size, urgent, alone)
+
+    async def group(self) -> Lease:
+        """For a call that fetches `loads.group_size` small files."""
+        return await self._queue_light(GROUP_BYTES, urgent=False, alone=True)
+
+    async def _queue_light(self, size: int | None, urgent: bool, alone: bool) -> Lease:
         if not (self._light or self._bulk or self._is_held()) and (lease := self._lease_light(size, alone)):
             return lease
         future: asyncio.Future[Lease] = asyncio.get_running_loop().create_future()

@@ -36,6 +36,20 @@ def unique_name(name: str, random_hex: str | None = None) -> str:
     return f".sluice-{name_key(name)}-{(random_hex or os.urandom(6).hex())[:12]}.part"
 
 
+def partial_path(final: str) -> str:
+    """Where the first writer to `final` puts its bytes."""
+    return f"{_stem(final)}.part"
+
+
+def _stem(final: str) -> str:
+    directory, _, name = final.rpartition("/")
+    return f"{directory}/.sluice-{name_key(name)}"
+
+
+def new_mode(private: bool) -> int:
+    return 0o600 if private else 0o666
+
+
 def open_locked(path: str, mode: int, only_new: bool = False) -> Locked | None:
     """Open or create a file of our own. None if another process holds it, or it is not ours to use."""
     try:
@@ -78,20 +92,19 @@ class Partial:
         """`private` keeps others out until the source's own mode is known."""
         self.final = final
         self._published = False
-        self._mode = 0o600 if private else 0o666
+        self._mode = new_mode(private)
         with contextlib.suppress(FileNotFoundError):
             self._mode = self._mode_to_keep(self._mode)
         self._open(0, only_new=False)
 
     def _open(self, rivals: int, only_new: bool) -> None:
-        directory, name = os.path.split(self.final)
-        stem = f"{directory}/.sluice-{name_key(name)}"
+        stem = _stem(self.final)
         while True:
             path = f"{stem}-{rivals:012x}.part" if rivals else f"{stem}.part"
             try:
                 opened = open_locked(path, self._mode, only_new)
             except FileNotFoundError:
-                os.makedirs(directory, exist_ok=True)
+                os.makedirs(os.path.dirname(self.final), exist_ok=True)
                 opened = open_locked(path, self._mode, only_new)
             if opened:
                 break
@@ -142,11 +155,7 @@ class Partial:
         raise not_replaceable(self.final, existing)
 
     def publish(self, stat: Stat, flush: bool, path: str) -> None:
-        if flush:
-            lacking.flush(self.fd)
-        else:
-            os.close(os.dup(self.fd))  # NFS reports a failed write at close, which would drop our lock
-        set_attributes(self.fd, stat)  # last, since a later run could not reuse a read-only file
+        finish(self.fd, stat, flush)
         if not self._has_its_name():
             raise TransferError(Kind.CHANGED, "another writer removed our temporary file", passing=True)
         os.rename(self.file.path, path)
@@ -158,6 +167,15 @@ class Partial:
                 os.unlink(self.file.path)
         with contextlib.suppress(OSError):
             os.close(self.fd)
+
+
+def finish(fd: int, stat: Stat, flush: bool) -> None:
+    """Make a written file ready for its final name."""
+    if flush:
+        lacking.flush(fd)
+    else:
+        os.close(os.dup(fd))  # NFS reports a failed write at close, which would drop our lock
+    set_attributes(fd, stat)  # last, since a later run could not reuse a read-only file
 
 
 def not_replaceable(path: str, mode: int) -> TransferError:

@@ -1,12 +1,13 @@
 """What every transport does. tests/transports holds all of them to it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sluice.errors import HttpAnswer, Kind, TransferError
 from sluice.features import ALL, Features
 from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
+from sluice.storage.file_group import FileGroup
 from sluice.storage.pieces import Reader, Writer
 from sluice.urls import Url
 
@@ -127,6 +128,14 @@ class Transport:
         end, ask for the whole file.
         """
         raise unsupported("read")
+
+    async def get_group(self, group: FileGroup) -> Sequence[Stat | None]:
+        """Read small files whole, with every feature, and return what `group.save` makes of them.
+
+        It may stop after any file but the first. None stands for each that needs more than a check of its
+        size, or has failed: `get` will be asked for that one. Only a scheme that `has_groups` needs this.
+        """
+        raise unsupported("read files together")
 
     async def begin(self, session: UploadSession) -> UploadSession:
         """Prepare for several parts, and fill in `parts`. A refusal makes the file go in one."""

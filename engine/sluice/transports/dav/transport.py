@@ -36,11 +36,13 @@ _HIDDEN = (
 
 
 class DavTransport(HttpTransport):
-    async def is_directory(self, url: Url, response: Response, listed: bool, features: Features) -> bool:
+    def may_be_a_directory(self, response: Response, listed: bool) -> bool:
         """A GET of a directory gives an index in any format, or an error: those get a second question."""
         suspect = response.status in _GETS_OF_A_DIRECTORY or response.url.path.endswith("/")
-        suspect |= response.ok and not listed and may_be_an_index(response)
-        if not suspect or response.status in (401, *BUSY):
+        return suspect or (response.ok and not listed and may_be_an_index(response))
+
+    async def is_directory(self, url: Url, response: Response, listed: bool, features: Features) -> bool:
+        if not self.may_be_a_directory(response, listed) or response.status in (401, *BUSY):
             return False
         if not response.ok:
             response.release()

@@ -45,7 +45,7 @@ class Overflow(Broken):
     """The answers are more than we will hold."""
 
 
-class _Held:
+class Held:
     """A body in memory."""
 
     def __init__(self, data: bytes) -> None:
@@ -126,7 +126,7 @@ class Burst:
             body, self.is_closing = b"", True
         else:
             raise Broken
-        return Response(None, request.method, request.url, status, headers, _Held(body))
+        return Response(None, request.method, request.url, status, headers, Held(body))
 
     async def _read_chunks(self) -> bytes:
         body = bytearray()

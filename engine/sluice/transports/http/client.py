@@ -1,7 +1,7 @@
 """One stream's requests: credentials, proxies and redirects."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from yarl import URL
@@ -11,13 +11,15 @@ from sluice.network import shortcuts
 from sluice.network.connector import Connector
 from sluice.network.credentials import authorization
 from sluice.network.proxies import Proxy, proxy_for
+from sluice.transports.contract import SMALL_FILE
 from sluice.transports.hop import Hop
+from sluice.transports.http.burst import Held, Request
 from sluice.transports.http.calls import Calls, Stop, may_be_for_one_use
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Connection, Response
 from sluice.transports.http.dialects import check_takes_question_marks, has_question_mark
-from sluice.transports.http.failures import network_error
+from sluice.transports.http.failures import BUSY, network_error
 from sluice.transports.http.pipeline import Pipeline, Ticket
-from sluice.transports.http.redirects import Address, Chain, address_of, same_origin
+from sluice.transports.http.redirects import Address, Chain, address_of, same_origin, wire_url
 from sluice.urls import Url
 
 if TYPE_CHECKING:
@@ -68,6 +70,38 @@ class Client:
         thrown, response = response.thrown, await self._follow(method, url, headers, body, renewed, hop)
         response.thrown = thrown if response.thrown is None else response.thrown
         return response
+
+    async def get_together(
+        self, paths: Sequence[str], headers: Mapping[str, str]
+    ) -> Sequence[Response | None]:
+        """Answers for the first of these paths, with small bodies in memory. No redirect is followed."""
+        origin, credentials = self._connector.route.origin, authorization(self._connector.route)
+        urls = [wire_url(Url(origin, path)) for path in paths]
+        sent = _all_headers("GET", self._home, headers, None, credentials)
+        await self._pipeline.enter(Ticket("GET", urls[0], sent, None, may_join=False))
+        try:
+            answers = await self._pipeline.send_burst([Request("GET", url, sent, b"") for url in urls])
+            return answers or [await self._get_into_memory(urls[0], headers, credentials)]
+        finally:
+            self._pipeline.leave()
+
+    async def _get_into_memory(
+        self, url: URL, headers: Mapping[str, str], credentials: str | None
+    ) -> Response | None:
+        """A connection's first request goes alone."""
+        with await self._request("GET", url, headers, None, credentials) as response:
+            if response.status in BUSY:
+                return response
+            if response.content_length is None or response.content_length > SMALL_FILE:
+                return None
+            body = bytearray()
+            try:
+                while data := await response.content.read(self._connector.quantum):
+                    body += data
+                    await self._connector.pace(len(data))
+            except NETWORK_ERRORS as error:
+                raise network_error(error, url.host or "", None) from None
+        return Response(None, "GET", url, response.status, response.headers, Held(bytes(body)))
 
     async def _follow(
         self,
@@ -138,9 +172,7 @@ class Client:
         if address not in self._proxies:
             self._proxies[address] = proxy_for(url.scheme == "https", url.raw_host or "")
         proxy = self._proxies[address]
-        sent = {"Host": _host_header(*address), **_HEADERS, **headers, **_length_header(method, body)}
-        if credentials:
-            sent["Authorization"] = credentials
+        sent = _all_headers(method, address, headers, body, credentials)
         if proxy and proxy.authorization and url.scheme == "http":
             sent["Proxy-Authorization"] = proxy.authorization
         if not "".join((url.raw_path_qs, *sent.values())).isprintable():
@@ -223,6 +255,15 @@ def _connection_class() -> type[Connection]:
     from sluice.transports.http.aiohttp_shortcut import DirectConnection
 
     return DirectConnection
+
+
+def _all_headers(
+    method: str, address: Address, headers: Mapping[str, str], body: Body, credentials: str | None
+) -> dict[str, str]:
+    sent = {"Host": _host_header(*address), **_HEADERS, **headers, **_length_header(method, body)}
+    if credentials:
+        sent["Authorization"] = credentials
+    return sent
 
 
 def _host_header(scheme: str, authority: str) -> str:

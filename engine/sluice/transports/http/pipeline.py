@@ -7,7 +7,7 @@ its answer until all have come. A burst that is not whole is thrown away, and re
 import asyncio
 import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from yarl import URL
 
@@ -176,7 +176,20 @@ class Pipeline:
             self._replay([*chosen], burst)
         return True
 
-    async def _is_whole(self, burst: Burst, connection: Connection, requests: list[Request]) -> bool:
+    async def send_burst(self, requests: Sequence[Request]) -> Sequence[Response | None]:
+        """For the caller whose turn it is. The answers to as many as the connection will take, if any.
+
+        In a burst that is not whole, only the word of a busy server counts. Nothing is replayed.
+        """
+        connection = self._free_connection()
+        if not connection or (most := self._limits.most_requests(connection)) < 1:
+            return []
+        burst, requests = Burst(connection, self._connector, self._limits.patience), requests[:most]
+        if await self._is_whole(burst, connection, requests):
+            return burst.answers
+        return [answer for answer in burst.answers if answer.status in BUSY] or [None] * len(requests)
+
+    async def _is_whole(self, burst: Burst, connection: Connection, requests: Sequence[Request]) -> bool:
         limits, answers = self._limits, burst.answers
         try:
             await burst.run(requests)

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import os
+from collections.abc import Sequence
 
 from sluice.errors import Kind, TransferError
 from sluice.features import ALL, Feature, Features, all_but
@@ -11,6 +13,7 @@ from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
 from sluice.network.signatures import seconds_left
 from sluice.schemes import MIB
+from sluice.storage.file_group import Arrived, FileGroup
 from sluice.storage.pieces import UNBOUNDED, Reader, Writer, changed
 from sluice.transports.contract import (
     Receipt,
@@ -22,7 +25,15 @@ from sluice.transports.contract import (
 from sluice.transports.http.bodies import FileBody, receive
 from sluice.transports.http.client import Client
 from sluice.transports.http.connection import NETWORK_ERRORS, Body, Response
-from sluice.transports.http.failures import answer_of, http_date, network_error, no_sure_end, status_error
+from sluice.transports.http.dialects import has_question_mark
+from sluice.transports.http.failures import (
+    BUSY,
+    answer_of,
+    http_date,
+    network_error,
+    no_sure_end,
+    status_error,
+)
 from sluice.transports.http.headers import WANT_DIGESTS, bad_range, comes_from_a_cache, describe
 from sluice.transports.http.pages import (
     may_be_a_login_page,
@@ -116,6 +127,25 @@ class HttpTransport(Transport):
                 writer.end = writer.position
             elif excess or writer.position > start + length or writer.position == start < writer.end:
                 raise bad_range("its length does not match its range")
+
+    async def get_group(self, group: FileGroup) -> Sequence[Stat | None]:
+        if not self.connector.pipelines:
+            return [None] * len(group.members)
+        if not (paths := [*itertools.takewhile(_is_plain, (member.source for member in group.members))]):
+            return [None]
+        headers = _asking(ALL, digests=True) | {"Range": f"bytes=0-{group.largest - 1}"}
+        arrived = []
+        for member, response in zip(
+            group.members, await self.client.get_together(paths, headers), strict=False
+        ):
+            if response and response.status in BUSY:
+                raise status_error(response, None)
+            is_a_file = response and not self.may_be_a_directory(response, member.listed)
+            arrived.append(_whole_file(response, group.largest) if response and is_a_file else None)
+        return await group.save(arrived)
+
+    def may_be_a_directory(self, response: Response, listed: bool) -> bool:
+        return False
 
     async def is_directory(self, url: Url, response: Response, listed: bool, features: Features) -> bool:
         return False
@@ -294,6 +324,25 @@ def _describe(url: Url, response: Response) -> tuple[Stat, int, int | None]:
         start,
         length,
     )
+
+
+def _is_plain(path: str) -> bool:
+    """Whether it names neither an index page, nor another file on some servers."""
+    return not (path.endswith("/") or has_question_mark(path))
+
+
+def _whole_file(response: Response, largest: int) -> Arrived | None:
+    """Of an answer in memory, if it has all of a file, and no digest."""
+    if response.status not in (200, 206):
+        return None
+    try:
+        stat, _, _ = describe(response)
+    except TransferError:
+        return None
+    data = response.content.read_nowait()
+    if len(data) != stat.size or len(data) > largest or stat.digests:
+        return None
+    return None if len(data) == largest and not stat.ranges else (stat, data)  # it may be only a part
 
 
 async def _refuse_pages(url: Url, response: Response, writer: Writer) -> bytes:

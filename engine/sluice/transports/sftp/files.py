@@ -17,8 +17,9 @@ from sluice.urls import Url
 _Read = tuple[int, float, Pending]  # its size, and when it was sent
 
 CREATE_NEW, CREATE_OR_EMPTY = wire.FOR_WRITING | 0x8 | 0x20, wire.FOR_WRITING | 0x8 | 0x10
-_SPAN = struct.Struct(">QI")
-_FRAMING = 130  # the SFTP, ssh and TCP headers around a block, which show under a low limit
+SPAN = struct.Struct(">QI")
+FRAMING = 130  # the SFTP, ssh and TCP headers around a block, which show under a low limit
+REQUEST_BYTES = 400  # what opening, checking and closing a file adds to the traffic
 _WRITE_WINDOW = 4 * MIB  # OpenSSH's own window is smaller, and is what really holds an upload back
 
 
@@ -47,7 +48,7 @@ class Reads:
         return self._session.window.hold(writer, min(self._asked, writer.end) - writer.position)
 
     async def ask_within_limits(self) -> None:
-        await self._connector.pace(self._next_size() + _FRAMING)
+        await self._connector.pace(self._next_size() + FRAMING)
         if self._asked < self._writer.end:
             self.ask()
 
@@ -55,7 +56,7 @@ class Reads:
         return min(self._session.read_size, self._connector.quantum, self._writer.end - self._asked)
 
     def _request(self, offset: int, size: int) -> _Read:
-        return size, time.monotonic(), self._session.send(wire.READ, self._handle + _SPAN.pack(offset, size))
+        return size, time.monotonic(), self._session.send(wire.READ, self._handle + SPAN.pack(offset, size))
 
     async def finish(self) -> bool:
         """Returns whether any request had to be sent."""
@@ -112,11 +113,11 @@ class Writes:
             # A new stream's first block need not wait a round trip for the server's limits.
             block = session.known_write_size or (await session.write_size() if flight else SAFE_BLOCK)
             size = min(block, connector.quantum, reader.unread)
-            await connector.pace(size + _FRAMING)
+            await connector.pace(size + FRAMING)
             await session.wire.drain()
             offset = reader.reserved
             if data := reader.read(size):
-                span = self._handle + _SPAN.pack(offset, len(data))
+                span = self._handle + SPAN.pack(offset, len(data))
                 flight.append((len(data), session.send(wire.WRITE, span, data)))
 
     async def confirm_all(self) -> None:

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sluice.errors import Kind, TransferError
 from sluice.features import ALL, Feature, Features
 from sluice.metadata import FileKind, Stat
 from sluice.network.connector import Connector
 from sluice.network.ssh import SshConnection
+from sluice.storage.file_group import FileGroup
 from sluice.storage.partial import permission_bits
 from sluice.storage.pieces import Reader, Writer, changed
 from sluice.tasks import shielded
@@ -26,13 +27,20 @@ from sluice.transports.contract import (
     file_in_the_way,
 )
 from sluice.transports.sftp import markers, names, pieces, wire
-from sluice.transports.sftp.files import CREATE_NEW, CREATE_OR_EMPTY, Reads, Writes, flushed, open_file
+from sluice.transports.sftp.files import (
+    CREATE_NEW,
+    CREATE_OR_EMPTY,
+    REQUEST_BYTES,
+    Reads,
+    Writes,
+    flushed,
+    open_file,
+)
+from sluice.transports.sftp.groups import read_group
 from sluice.transports.sftp.listing import check_any_name_fits, read_directory, with_link_targets
 from sluice.transports.sftp.session import Pending, Session, path_of, status_of
 from sluice.transports.sftp.wire import mode_attribute, uint32
 from sluice.urls import Url
-
-_REQUEST_BYTES = 400  # what opening, checking and closing a file adds to the traffic
 
 
 class SftpTransport(Transport):
@@ -74,7 +82,7 @@ class SftpTransport(Transport):
 
     async def get(self, writer: Writer, url: Url, features: Features) -> None:
         sftp = await self._channel()
-        await self.connector.pace(_REQUEST_BYTES)
+        await self.connector.pace(REQUEST_BYTES)
         try:
             handle = await open_file(sftp, url, wire.FOR_READING)
         except TransferError as error:  # some servers refuse to open a directory
@@ -123,6 +131,12 @@ class SftpTransport(Transport):
         if stat.kind == "file" and not sftp.attributes(await after).same_as(stat):
             raise changed()
 
+    async def get_group(self, group: FileGroup) -> Sequence[Stat | None]:
+        sftp = await self.session()
+        if not sftp.is_openssh:
+            return [None] * len(group.members)
+        return await group.save(await read_group(sftp, self.connector, group))
+
     async def begin(self, session: UploadSession) -> UploadSession:
         sftp, url = await self._channel(), session.target
         mode = permission_bits(session.stat) | 0o600  # each part must be able to open the file
@@ -152,7 +166,7 @@ class SftpTransport(Transport):
     ) -> Stat | None:
         """All that follows the open shares one round trip. `finish` sets the mode and time, and looks."""
         sftp, url, local = await self._channel(), session.target, session.stat
-        await self.connector.pace(_REQUEST_BYTES // 4 + len(url.path))
+        await self.connector.pace(REQUEST_BYTES // 4 + len(url.path))
         if reader and session.parts is None:  # a server that denies SETSTAT still takes a mode here
             handle = await self._create(sftp, session, permission_bits(local))
         else:
@@ -161,7 +175,7 @@ class SftpTransport(Transport):
         try:
             if writes:
                 await writes.send_all()
-            await self.connector.pace(_REQUEST_BYTES // 2 + 4 * len(url.path))  # with the rename to follow
+            await self.connector.pace(REQUEST_BYTES // 2 + 4 * len(url.path))  # with the rename to follow
             if flush:
                 self.connector.allow_for(local.size or 0)
                 flushing = sftp.extended(b"fsync@openssh.com", handle)

@@ -1,0 +1,99 @@
+"""Small files that one call fetches together. Each is written only once all of it is in memory."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sluice.errors import TransferError
+from sluice.metadata import Stat
+from sluice.storage.checksums import Data
+from sluice.storage.partial import Partial, finish, new_mode, partial_path
+from sluice.storage.pieces import NO_FILE, UNBOUNDED, Piece
+from sluice.tasks import for_each, in_thread
+
+_FLUSHES_AT_ONCE = 8
+
+type Arrived = tuple[Stat, Data]
+
+
+class Member(NamedTuple):
+    source: str  # a `Url.path` on the stream's origin
+    path: str
+    listed: bool  # a listing has shown the source to be a file
+
+
+class FileGroup(Piece):
+    """Its position counts the bytes that have been saved."""
+
+    def __init__(self, members: Sequence[Member], largest: int, flush: bool) -> None:
+        super().__init__(NO_FILE, 0, UNBOUNDED)
+        self.members = members
+        self.largest = largest  # bytes of one file
+        self._flush = flush
+        self._tries_unnamed = True
+        self._has_seen_a_mode = False
+
+    async def save(self, arrived: Sequence[Arrived | None]) -> list[Stat | None]:
+        """Give the first members their bytes and their final names. None stands for one that was left."""
+        saved: list[Stat | None] = [None] * len(arrived)
+        files = [(place, *file) for place, file in enumerate(arrived) if file]
+
+        def save(file: tuple[int, Stat, Data]) -> None:
+            place, stat, data = file
+            if self._save(self.members[place].path, stat, data):
+                saved[place] = stat
+
+        if self._flush:
+            await for_each(files, lambda file: in_thread(save, file), _FLUSHES_AT_ONCE)
+        else:
+            with self.on_disk:
+                for file in files:
+                    save(file)
+        self.position += sum(stat.size or 0 for stat in saved if stat)
+        return saved
+
+    def _save(self, path: str, stat: Stat, data: Data) -> bool:
+        """A failure is not reported here: the file's own download will meet it again."""
+        if self._tries_unnamed and not os.access(partial_path(path), os.F_OK):
+            with contextlib.suppress(OSError):
+                if self._save_unnamed(path, stat, data):
+                    return True
+            self._tries_unnamed = False  # the others would most likely be written twice too
+        try:
+            return self._save_as_partial(path, stat, data)
+        except OSError, TransferError:
+            return False
+
+    def _save_unnamed(self, path: str, stat: Stat, data: Data) -> bool:
+        """A file with no name needs no lock and no clean-up. It cannot replace one, and NFS has none."""
+        fd = os.open(
+            path.rpartition("/")[0] or "/", os.O_TMPFILE | os.O_WRONLY, new_mode(stat.mode is not None)
+        )
+        try:
+            # Before Linux 6.0, such a file ignores the umask on a file system without ACLs.
+            if not self._has_seen_a_mode and os.fstat(fd).st_mode & 0o002:
+                return False
+            self._has_seen_a_mode = True
+            self._write(fd, data)
+            finish(fd, stat, self._flush)
+            os.link(f"/proc/self/fd/{fd}", path, follow_symlinks=True)
+            return True
+        finally:
+            os.close(fd)
+
+    def _save_as_partial(self, path: str, stat: Stat, data: Data) -> bool:
+        partial = Partial(path, private=stat.mode is not None)
+        try:
+            if not partial.inherited:  # else it may have a journal, or a live writer
+                self._write(partial.fd, data)
+                partial.publish(stat, self._flush, path)
+            return not partial.inherited
+        finally:
+            partial.close(keep=partial.inherited)
+
+    def _write(self, fd: int, data: Data) -> None:
+        written = os.write(fd, data)
+        while written < len(data):  # the next call names the cause of a short write
+            written += os.write(fd, data[written:])
+        self._disk.write_behind(fd, 0, 0, written)

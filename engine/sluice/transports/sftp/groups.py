@@ -1,0 +1,64 @@
+"""Small files that are read together: one round trip opens them all, and a second reads and closes them."""
+
+import time
+
+from sluice.errors import TransferError
+from sluice.metadata import Stat
+from sluice.network.connector import Connector
+from sluice.storage.file_group import Arrived, FileGroup
+from sluice.transports.sftp import wire
+from sluice.transports.sftp.files import FRAMING, REQUEST_BYTES, SPAN
+from sluice.transports.sftp.session import Pending, Session, path_of
+from sluice.urls import Url
+
+_FOR_READING = wire.uint32(wire.FOR_READING) + wire.NO_ATTRIBUTES
+
+type _Reading = tuple[Stat, Pending, Pending]  # the file as it was, its bytes, and a second look
+
+
+async def read_group(sftp: Session, connector: Connector, group: FileGroup) -> list[Arrived | None]:
+    """Only for a server that works through its requests in order."""
+    origin, largest = connector.route.origin, min(group.largest, sftp.read_size, connector.quantum)
+    paths = [path_of(Url(origin, member.source)) for member in group.members]
+    opened = [(sftp.send(wire.OPEN, path + _FOR_READING), sftp.send(wire.STAT, path)) for path in paths]
+    readings: list[_Reading | None] = []
+    asked = 0
+    try:
+        await opened[-1][1]  # the window is for bytes, so it is not held meanwhile
+        await sftp.window.admit(group)
+        began = time.monotonic()
+        for opening, look in opened:
+            stat = _attributes(sftp, await look)
+            size = stat.size if stat and stat.kind == "file" and stat.size and stat.size <= largest else 0
+            await connector.pace(size + REQUEST_BYTES + FRAMING)
+            reading, reply = None, await opening
+            if reply.kind == wire.HANDLE:
+                handle = reply.body
+                if stat and size:
+                    data = sftp.send(wire.READ, handle + SPAN.pack(0, size))
+                    reading, asked = (stat, data, sftp.send(wire.FSTAT, handle)), asked + size
+                sftp.send(wire.CLOSE, handle)
+            readings.append(reading)
+        was_full = not sftp.window.hold(group, asked)
+        arrived = [reading and await _arrived(sftp, *reading) for reading in readings]
+        sftp.window.answered(asked, time.monotonic() - began, was_full)
+    finally:
+        sftp.window.hold(group, 0)
+        for opening, _ in opened[len(readings) :]:
+            sftp.wire.close_unused(opening)
+    if failure := sftp.wire.failure:
+        raise failure.reworded(failure.message)
+    return arrived
+
+
+async def _arrived(sftp: Session, before: Stat, reading: Pending, look: Pending) -> Arrived | None:
+    after = _attributes(sftp, await look)
+    data = b"".join((await reading).chunks)
+    return (before, data) if len(data) == before.size and after and after.same_as(before) else None
+
+
+def _attributes(sftp: Session, reply: wire.Reply) -> Stat | None:
+    try:
+        return sftp.attributes(reply)
+    except TransferError:
+        return None
