@@ -1,7 +1,9 @@
 """Requests that are written to a connection at once, and their answers, which are read into memory."""
 
 import asyncio
+import functools
 import re
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ from sluice.network.connector import Connector
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.http.connection import Connection, Response, request_head
 from sluice.transports.http.failures import BUSY
-from sluice.transports.http.heads import CONTINUE, Head
+from sluice.transports.http.heads import CONTINUE, TIDY, Head
 
 MOST_BYTES = 4 * 1024 * 1024
 
@@ -70,7 +72,8 @@ class Burst:
         self._connection = connection
         self._connector = connector
         self._patience = patience
-        self._buffer = bytearray()
+        self._data, self._place = b"", 0  # the chunk that is being read, and how far
+        self._chunks: deque[bytes] = deque()  # those that follow it
         self._unpaced = 0
         self._attention: asyncio.Future[None] | None = None
 
@@ -86,7 +89,7 @@ class Burst:
                 self.answers.append(await self._read_answer(request))
                 connection.served += 1
             await self._pace()
-            if self._buffer:
+            if self._chunks or self._place < len(self._data):
                 raise Broken
             is_reusable = not self.is_closing
         finally:
@@ -105,14 +108,14 @@ class Burst:
         self._connector.activity += 1
 
     async def _read_answer(self, request: Request) -> Response:
-        head = CONTINUE
+        tidy = TIDY.match(self._data, self._place, self._place + MAX_HEADER_BYTES)
+        head = self._take(tidy.end()) if tidy else CONTINUE
         while head in (CONTINUE, b""):  # interim answers
             head = Head(asks_for_body=True).feed(await self._read_until(_HEAD_END))
         first, *lines = head[:-4].decode(errors="surrogateescape").split("\r\n")
         if not first.startswith("HTTP/") or len(lines) > MAX_HEADERS:
             raise Broken
-        fields = [line.partition(":") for line in lines]
-        headers = CIMultiDictProxy(CIMultiDict([(name, value.strip(" \t")) for name, _, value in fields]))
+        headers = CIMultiDictProxy(CIMultiDict([*map(_field, lines)]))
         status, wish = int(first[9:12]), ",".join(headers.getall("Connection", ())).lower()
         self.is_closing = "close" in wish or (first.startswith("HTTP/1.0") and "keep-alive" not in wish)
         length, coding = _length(headers), headers.get("Transfer-Encoding")
@@ -143,23 +146,30 @@ class Burst:
         raise Broken
 
     async def _read_until(self, end: re.Pattern[bytes]) -> bytes:
-        searched = 0
-        while not (found := end.search(self._buffer, searched, MAX_HEADER_BYTES)):
-            if len(self._buffer) >= MAX_HEADER_BYTES:
+        searched = self._place
+        while not (found := end.search(self._data, searched, self._place + MAX_HEADER_BYTES)):
+            start = self._take(len(self._data))
+            if len(start) >= MAX_HEADER_BYTES:
                 raise Broken
-            searched = max(len(self._buffer) - 2, 0)
-            await self._wait_for_more()
+            self._data, self._place, searched = start + await self._next_chunk(), 0, max(len(start) - 2, 0)
         return self._take(found.end())
 
     async def _read(self, size: int) -> bytes:
-        while len(self._buffer) < size:
-            await self._wait_for_more()
-        return self._take(size)
+        parts = [self._take(self._place + size)]
+        while size := size - len(parts[-1]):
+            self._data, self._place = await self._next_chunk(), 0
+            parts.append(self._take(size))
+        return b"".join(parts)
 
-    def _take(self, size: int) -> bytes:
-        data = bytes(memoryview(self._buffer)[:size])
-        del self._buffer[:size]
+    def _take(self, end: int) -> bytes:
+        data = self._data[self._place : end]
+        self._place += len(data)
         return data
+
+    async def _next_chunk(self) -> bytes:
+        while not self._chunks:
+            await self._wait_for_more()
+        return self._chunks.popleft()
 
     async def _wait_for_more(self) -> None:
         if (before := self.received) > MOST_BYTES:
@@ -191,7 +201,7 @@ class Burst:
             self._attention.set_result(None)
 
     def data_received(self, data: bytes) -> None:
-        self._buffer += data
+        self._chunks.append(bytes(data))
         self.received += len(data)
         self._connector.activity += 1
         if self._connector.pacer:
@@ -203,6 +213,13 @@ class Burst:
     def connection_lost(self) -> None:
         self.was_cut = True
         self._wake()
+
+
+@functools.lru_cache(maxsize=32)
+def _field(line: str) -> tuple[str, str]:
+    """Most lines are the same in all of a server's answers."""
+    name, _, value = line.partition(":")
+    return name, value.strip(" \t")
 
 
 def _length(headers: CIMultiDictProxy[str]) -> int | None:

@@ -9,7 +9,7 @@ CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _NAME = rb"[\w!#$%&'*+.^`|~-]++"
 _OTHER_FIELDS = rb"(?:(?!(?i:content-length|transfer-encoding))%b:[\t -~]*+\r\n)*+" % _NAME
 _FRAMING = rb"(?i:content-length: [0-9]++|transfer-encoding: chunked)\r\n"
-_TIDY = re.compile(
+TIDY = re.compile(
     rb"HTTP/1\.[01] ([2-5]\d\d) [ -~]*+\r\n%b(?:%b%b)?\r\n" % (_OTHER_FIELDS, _FRAMING, _OTHER_FIELDS)
 )
 _END = rb"\n\r?\n"
@@ -32,7 +32,7 @@ class Head:
         if self.body_bytes is not None:
             self.body_bytes += len(data)
             return b"" if self.has_excess else data
-        if not self._held and (tidy := _TIDY.match(data)):
+        if not self._held and (tidy := TIDY.match(data)):
             return data if self._keeps_body(tidy[1], len(data) - tidy.end()) else tidy[0]
         return self._gather(data)
 
