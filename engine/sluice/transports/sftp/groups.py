@@ -1,6 +1,7 @@
 """Small files that are read together: one round trip opens them all, and a second reads and closes them."""
 
 import time
+from typing import NamedTuple
 
 from sluice.errors import TransferError
 from sluice.metadata import Stat
@@ -9,11 +10,17 @@ from sluice.storage.file_group import Arrived, FileGroup
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.files import FRAMING, REQUEST_BYTES, SPAN
 from sluice.transports.sftp.session import Pending, Session, path_of
+from sluice.transports.sftp.wire import Reply
 from sluice.urls import Url
 
 _FOR_READING = wire.uint32(wire.FOR_READING) + wire.NO_ATTRIBUTES
 
-type _Reading = tuple[Stat, Pending, Pending]  # the file as it was, its bytes, and a second look
+
+class _Reading(NamedTuple):
+    before: Stat
+    first_look: Reply  # which gave `before`
+    data: Pending
+    second_look: Pending
 
 
 async def read_group(sftp: Session, connector: Connector, group: FileGroup) -> list[Arrived | None]:
@@ -28,7 +35,7 @@ async def read_group(sftp: Session, connector: Connector, group: FileGroup) -> l
         await sftp.window.admit(group)
         began = time.monotonic()
         for opening, look in opened:
-            stat = _attributes(sftp, await look)
+            stat = _attributes(sftp, seen := await look)
             size = stat.size if stat and stat.kind == "file" and stat.size and stat.size <= largest else 0
             await connector.pace(size + REQUEST_BYTES + FRAMING)
             reading, reply = None, await opening
@@ -36,11 +43,12 @@ async def read_group(sftp: Session, connector: Connector, group: FileGroup) -> l
                 handle = reply.body
                 if stat and size:
                     data = sftp.send(wire.READ, handle + SPAN.pack(0, size))
-                    reading, asked = (stat, data, sftp.send(wire.FSTAT, handle)), asked + size
+                    reading = _Reading(stat, seen, data, sftp.send(wire.FSTAT, handle))
+                    asked += size
                 sftp.send(wire.CLOSE, handle)
             readings.append(reading)
         was_full = not sftp.window.hold(group, asked)
-        arrived = [reading and await _arrived(sftp, *reading) for reading in readings]
+        arrived = [reading and await _arrived(sftp, reading) for reading in readings]
         sftp.window.answered(asked, time.monotonic() - began, was_full)
     finally:
         sftp.window.hold(group, 0)
@@ -51,13 +59,15 @@ async def read_group(sftp: Session, connector: Connector, group: FileGroup) -> l
     return arrived
 
 
-async def _arrived(sftp: Session, before: Stat, reading: Pending, look: Pending) -> Arrived | None:
-    after = _attributes(sftp, await look)
-    data = b"".join((await reading).chunks)
-    return (before, data) if len(data) == before.size and after and after.same_as(before) else None
+async def _arrived(sftp: Session, reading: _Reading) -> Arrived | None:
+    before, second_look = reading.before, await reading.second_look
+    after = before if second_look == reading.first_look else _attributes(sftp, second_look)
+    data = b"".join((await reading.data).chunks)
+    is_steady = after is before or (after and after.same_as(before))
+    return (before, data) if is_steady and len(data) == before.size else None
 
 
-def _attributes(sftp: Session, reply: wire.Reply) -> Stat | None:
+def _attributes(sftp: Session, reply: Reply) -> Stat | None:
     try:
         return sftp.attributes(reply)
     except TransferError:
