@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from sluice.batch.results import Results
 from sluice.config import load_settings
 from sluice.config.schema import Settings
 from sluice.errors import Kind, TransferError
@@ -20,6 +21,7 @@ __all__ = [
     "Progress",
     "Request",
     "Result",
+    "Results",
     "Retrying",
     "Settings",
     "TransferError",
@@ -28,6 +30,7 @@ __all__ = [
     "probe",
     "transfer",
     "transfer_blocking",
+    "transfer_many",
 ]
 
 _DEFAULT_OPTIONS = Options()
@@ -45,6 +48,22 @@ async def transfer(
     A request's failure is in its result. Without `settings`, the site's are read; a fault in those raises
     TransferError. `on_event` is called on the event loop, and must not block.
     """
+    requests = [*requests]
+    results, listed = await transfer_many(requests, settings, options=options, on_event=on_event), []
+    for result, request in zip(results, requests, strict=True):
+        result.request = request
+        listed.append(result)
+    return listed
+
+
+async def transfer_many(
+    requests: Iterable[Request],
+    settings: Settings | None = None,
+    *,
+    options: Options = _DEFAULT_OPTIONS,
+    on_event: Listener | None = None,
+) -> Results:
+    """`transfer`, in memory that does not grow with the requests. Each result has a copy of its request."""
     from sluice.batch.run import Batch
 
     settings = settings or load_settings()

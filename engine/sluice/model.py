@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from sluice.errors import HttpAnswer, TransferError
 
@@ -38,6 +38,21 @@ class Probe:
 
 
 Request = Download | Upload | Probe
+type PackedRequest = tuple[Any, ...]  # its class and its fields, which are far quicker to store than it is
+
+
+def pack_request(request: Request) -> PackedRequest:
+    if isinstance(request, Download):
+        return Download, request.url, os.fspath(request.path), request.checksum
+    if isinstance(request, Upload):
+        tree = request.tree and os.fspath(request.tree)
+        return Upload, os.fspath(request.path), request.url, request.recursive, request.keep, tree
+    return Probe, request.url, request.write
+
+
+def unpack_request(packed: PackedRequest) -> Request:
+    request: Request = packed[0](*packed[1:])
+    return request
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,9 @@ class Url:
         query = "&".join(part for part in self.query.split("&") if not _GRANTS_ACCESS.match(part))
         return f"{self.origin.user or ''}@{self.origin!r}{self.path}?{query}"
 
+    def with_path(self, path: str) -> Url:
+        return Url(self.origin, path, self.query)
+
     def child(self, name: str) -> Url:
         """The URL of a literal name, or relative path, in this directory."""
         return Url(self.origin, f"{self.path.rstrip('/')}/{escape(name)}", self.query)

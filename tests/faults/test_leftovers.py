@@ -6,7 +6,7 @@ import os
 import pytest
 
 from sluice import Kind, Options, Probe, TransferError, Upload
-from sluice.batch import publishing
+from sluice.batch import obstacles
 from sluice.file_transfer import leftovers
 from sluice.storage.partial import name_key, unique_name
 from sluice.transports.dav.transport import DavTransport
@@ -86,7 +86,7 @@ async def test_a_small_file_in_a_large_batch_costs_three_requests(nginx, here):
 async def test_a_directory_in_the_way_of_one_of_many_files_is_found_before_any_rename(
     far, here, monkeypatch, scheme
 ):
-    monkeypatch.setattr(publishing, "_MANY_FILES", 40)
+    monkeypatch.setattr(obstacles, "_MANY_FILES", 40)
     server, files = far(scheme), write_tree(here, {f"f{number}": 10 for number in range(40)})
     (server.place.path / "f7").mkdir()
     for _ in range(2):

@@ -6,7 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from typing import NoReturn
 
-from sluice.batch.work_queue import WorkQueue
+from sluice.batch.transfers import Transfers
+from sluice.batch.work_queue import LEAST_WINDOW, WorkQueue
 from sluice.config.schema import Settings
 from sluice.events import Listener
 from sluice.file_transfer.progress import ProgressTracker
@@ -15,6 +16,9 @@ from sluice.model import Options
 from sluice.tasks import Tasks, to_the_end
 from sluice.workers.slot import descriptor_limit
 from sluice.workers.worker import TICK
+
+_BUDGET_FOR_A_FILE = 24_000  # one that waits in the queue takes about a twentieth of this
+_MOST_WINDOW = 32_768
 
 
 class Coordinator:
@@ -25,8 +29,11 @@ class Coordinator:
         # A file may hold two descriptors, and so may a stream that is redirected.
         descriptors = descriptor_limit(options)
         per_file = 3 if settings.node.cache_size else 2  # the third is its entry in the cache
-        self.queue = WorkQueue(max(min(descriptors, 2048) * 9 // 16 // per_file, 1), options.keep_going)
         self.hosts = HostPool(settings, options, max(descriptors * 5 // 32, 2), self.progress.retrying)
+        most = max(min(descriptors, 2048) * 9 // 16 // per_file, 1)
+        window = min(max(self.hosts.workers.budget.memory // _BUDGET_FOR_A_FILE, LEAST_WINDOW), _MOST_WINDOW)
+        self.queue = WorkQueue(most, options.keep_going, window=window)
+        self.transfers = Transfers(self.hosts)
 
     async def tick_forever(self) -> NoReturn:
         last = time.monotonic()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import time
+from collections.abc import Iterable
 
 from sluice.events import Event, Listener, Retrying
 from sluice.model import Download, Probe, Result
@@ -29,10 +30,10 @@ class Log:
         if self._listener:
             self._listener(event)
 
-    def record(self, results: list[Result]) -> None:
-        self._write([_describe(result) for result in results])
+    def record(self, results: Iterable[Result]) -> None:
+        self._write(map(_describe, results))
 
-    def _write(self, lines: list[bytes]) -> None:
+    def _write(self, lines: Iterable[bytes]) -> None:
         flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOFOLLOW
         # O_CREAT is refused on another user's file in a sticky directory, even though the file is there.
         with contextlib.suppress(OSError):

@@ -1,14 +1,13 @@
 """Moves one file of a request, in either direction."""
 
 import time
-from collections import defaultdict
 from collections.abc import Awaitable
-from typing import NamedTuple
 
+from sluice.batch.claims import Claims
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.read_only import ReadOnlyDirectories
+from sluice.batch.staged import Staged, StagedFiles
 from sluice.batch.transfer import File, Transfer
-from sluice.batch.uploaded_tree import UploadedTree
 from sluice.cache.access import CacheAccess
 from sluice.errors import Kind, TransferError, stopped_by
 from sluice.file_transfer.commit import Uncommitted
@@ -35,35 +34,25 @@ LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
 type _Moved = tuple[Verified, Uncommitted | None]
 
 
-class Staged(NamedTuple):
-    """A file that has arrived, and waits for the rest of its tree."""
-
-    moved: Verified
-    upload: Uncommitted
-
-
 class Mover:
     def __init__(self, coordinator: Coordinator) -> None:
         self._options = options = coordinator.options
         self._queue = coordinator.queue
-        self._sources: dict[Url, Url] = {}  # by destination
         self._small_files: dict[Host, SmallFiles] = {}
+        self.claims = Claims()
         self.leftovers = Leftovers()
         self.temporary_names = TemporaryNames(self.leftovers)
         self.read_only = ReadOnlyDirectories()
         self.disk = LocalDisk()
         disk = coordinator.hosts.workers.new_disk()
         self.cache = CacheAccess(coordinator.settings.node, options, disk, coordinator.progress)
-        self.staged: defaultdict[UploadedTree | None, dict[File, Staged]] = defaultdict(dict)
+        self.staged = StagedFiles(coordinator.transfers, coordinator.progress)
 
     def claim(self, transfer: Transfer, source: Url, destination: Url) -> None:
         """Raises TransferError if the file is not to be moved."""
         if cause := transfer.spoiled_by:
             raise stopped_by(cause, LEFT_AS_IT_WAS)
-        rival = self._sources.setdefault(destination, source)
-        if rival is not source and rival != source:
-            message = f"{rival} and {source} would both become {destination}; rename one"
-            raise TransferError(Kind.INVALID, message)
+        self.claims.claim(source, destination)
 
     def move(self, file: File) -> Awaitable[Stat]:
         """If the source turns out to be a directory, nothing is moved, and the file is not done."""
@@ -92,16 +81,12 @@ class Mover:
                 moved, staged = await self._upload(file, file.transfer.operation(destination), stage)
         operation.progressed()
         if moved.stat.kind == "directory":
-            self._sources.pop(destination, None)
+            self.claims.withdraw(source, destination)
         elif staged:
-            self.stage(file, Staged(moved, staged))
+            self.staged.add(file, Staged(moved, staged))
         else:
             self.delivered(file, moved)
         return moved.stat
-
-    def stage(self, file: File, staged: Staged) -> None:
-        file.stage(staged.moved)
-        self.staged[file.transfer.tree][file] = staged
 
     def delivered(self, file: File, moved: Verified) -> None:
         """It has its final name, by whichever route."""

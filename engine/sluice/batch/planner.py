@@ -2,18 +2,20 @@
 
 import importlib
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection, Iterable, Iterator
 from stat import S_ISDIR
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
 from sluice.batch.transfer import File, Transfer
+from sluice.batch.transfers import Postponed
 from sluice.batch.trees import Trees
+from sluice.batch.work_queue import Feed
 from sluice.errors import Kind, TransferError, local_errors
 from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat, local_stat
-from sluice.urls import LOCAL
+from sluice.urls import LOCAL, Origin
 
 
 class Planner:
@@ -24,9 +26,20 @@ class Planner:
         self.mover = mover
         self._trees = Trees(coordinator, mover)
 
-    def add(self, transfer: Transfer) -> None:
-        """All of a batch's requests are added before any of its work runs."""
-        self.queue(File(transfer, transfer.source, transfer.destination, None, self.coordinator.progress))
+    def add(self, origin: Origin, upload: bool, requests: Collection[Postponed]) -> None:
+        """All that go one way between this machine and one server."""
+        self.coordinator.progress.foresee(len(requests))
+        self.coordinator.queue.add_feed(origin, upload, self.feed(self._resumed(requests)), len(requests))
+
+    def _resumed(self, requests: Iterable[Postponed]) -> Iterator[Transfer]:
+        for request in requests:
+            self.coordinator.progress.foresee(-1)
+            yield self.coordinator.transfers.resume(request)
+
+    def feed(self, transfers: Iterator[Transfer]) -> Feed:
+        for transfer in transfers:
+            self.queue(File(transfer, transfer.source, transfer.destination, None, self.coordinator.progress))
+            yield 1
 
     def queue(self, file: File) -> None:
         self.coordinator.queue.add(file.transfer, file.remote, self._begin, file)

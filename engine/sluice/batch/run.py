@@ -7,20 +7,22 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from sluice.batch.coordinator import Coordinator
-from sluice.batch.grouping import announce_uploads, group_uploads
+from sluice.batch.ending import Ending
 from sluice.batch.mover import Mover
 from sluice.batch.planner import Planner, planner_named
 from sluice.batch.probe import check
 from sluice.batch.publishing import Publisher
-from sluice.batch.transfer import Transfer
+from sluice.batch.results import Results
+from sluice.batch.transfers import Postponed
 from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError, stopped_by
+from sluice.errors import Kind, TransferError
 from sluice.events import Listener
-from sluice.hosts.host import Host
-from sluice.model import Download, Options, Probe, Request, Result, Upload
+from sluice.file_transfer.markers import Output
+from sluice.model import Download, Options, Probe, Request, Upload
 from sluice.storage.checksums import parse_checksum
+from sluice.storage.spool import Spools
 from sluice.tasks import Tasks, to_the_end
-from sluice.urls import file_url, parse_url
+from sluice.urls import Origin, file_url, parse_url
 
 if TYPE_CHECKING:
     from sluice.nodelocal.kept_files import KeptFiles
@@ -31,44 +33,45 @@ class Batch:
         self._options = options
         self._coordinator = coordinator = Coordinator(settings, options, listener)
         self._queue = coordinator.queue
+        self._transfers = coordinator.transfers
         self._mover = Mover(coordinator)
-        self._publisher = Publisher(self._queue, self._mover)
+        self._publisher = Publisher(coordinator, self._mover)
         self._planners: dict[str, Planner] = {"": Planner(coordinator, self._mover)}
-        self._understood: dict[Transfer, Host] = {}
         self._kept: KeptFiles | None = None
 
-    async def run(self, requests: Iterable[Request]) -> list[Result]:
+    async def run(self, requests: Iterable[Request]) -> Results:
         try:
-            hosts = self._coordinator.hosts
-            transfers = [Transfer(it, Result(it), isinstance(it, Upload), hosts) for it in requests]
             with self._stopping_on_signals():
                 async with Tasks() as tasks:
                     tasks.start_helper(self._coordinator.tick_forever())
-                    await self._carry_out(transfers)
-            return self._results(transfers)
+                    self._plan(requests)
+                    await self._carry_out()
+            return self._results()
         finally:
             await to_the_end(self._close())
 
-    async def _carry_out(self, transfers: list[Transfer]) -> None:
-        for transfer in transfers:
+    def _plan(self, requests: Iterable[Request]) -> None:
+        """Every request is understood before any work runs."""
+        waiting = Spools[tuple[Origin, bool], Postponed]()
+        for request in requests:
             try:
-                self._understand(transfer)
+                origin, postponed = self._understand(request)
             except TransferError as error:
-                self._queue.fail(transfer, error)
-        if not self._options.dry_run:
-            group_uploads(self._understood)
-            announce_uploads(self._understood, self._mover.leftovers)
-        for transfer, host in self._understood.items():
-            if isinstance(transfer.request, Probe):
+                self._queue.fail(self._transfers.refuse(request), error)
+                continue
+            if isinstance(request, Probe):
+                transfer = self._transfers.resume(postponed)
                 self._queue.add(
-                    transfer,
-                    transfer.source,
-                    check,
-                    transfer.operation(transfer.source),
-                    transfer.request.write,
+                    transfer, transfer.source, check, transfer.operation(transfer.source), request.write
                 )
             else:
-                self._planner(host.traits.planner).add(transfer)
+                waiting.add((origin, isinstance(request, Upload)), postponed)
+        if not self._options.dry_run:
+            self._transfers.grouping.settle()
+        for (origin, upload), postponed_ones in waiting.by_key.items():
+            self._planner(origin.traits.planner).add(origin, upload, postponed_ones)
+
+    async def _carry_out(self) -> None:
         await self._queue.wait()
         await self._publisher.publish()
         for planner in self._planners.values():
@@ -76,17 +79,22 @@ class Batch:
         await self._mover.disk.flush_names()
         self._coordinator.progress.report()
 
-    def _understand(self, transfer: Transfer) -> None:
-        request = transfer.request
-        remote = parse_url(request.url)
+    def _understand(self, request: Request) -> tuple[Origin, Postponed]:
+        remote, pinned = parse_url(request.url), None
         if remote.origin.scheme == "nodelocal":
-            remote = self._kept_files().resolve(remote, transfer.upload)
+            remote = self._kept_files().resolve(remote, isinstance(request, Upload))
         local = remote if isinstance(request, Probe) else file_url(request.path)
-        transfer.source, transfer.destination = (local, remote) if transfer.upload else (remote, local)
         if isinstance(request, Download) and request.checksum is not None:
-            transfer.pinned = parse_checksum(request.checksum)
-        host = self._understood[transfer] = self._coordinator.hosts.get(remote.origin)
-        host.patient |= transfer.upload and self._options.patient
+            pinned = parse_checksum(request.checksum)
+        host = self._coordinator.hosts.get(remote.origin)
+        if isinstance(request, Download):
+            self._mover.claims.expect(local)
+        elif isinstance(request, Upload):
+            host.patient |= self._options.patient
+            self._mover.claims.expect(remote)
+            self._transfers.grouping.expect(request, local, remote)
+            self._mover.leftovers.expect(Output(local.file_path, remote, request.recursive))
+        return remote.origin, self._transfers.accept(request, remote, local, pinned)
 
     def _planner(self, name: str) -> Planner:
         if name not in self._planners:
@@ -118,30 +126,14 @@ class Batch:
         for upload in (False, True):
             self._queue.stop(cause, upload)
 
-    def _results(self, transfers: list[Transfer]) -> list[Result]:
-        hosts = self._coordinator.hosts
-        bottleneck, notes = hosts.workers.bottleneck, [*filter(None, [hosts.limiter.note]), *hosts.notes]
-        for transfer in transfers:
-            result = transfer.result
-            if transfer.is_unfinished:
-                transfer.fail(self._why_unfinished(transfer))
-            transfer.begin(result.ended)
-            result.bottleneck = bottleneck
-            for note in notes:
-                result.note(note)
-            if host := self._understood.get(transfer):
-                result.streams = max(result.streams, host.streams.peak)
-                result.connect_seconds = host.connect_seconds
-        results = [transfer.result for transfer in transfers]
+    def _results(self) -> Results:
+        self._transfers.close()
+        results = self._transfers.results
+        results.complete(Ending(self._coordinator).complete)
         if self._kept:
-            self._kept.finish(results)
+            results.ok &= self._kept.finish(results)
+            results.complete(self._kept.complete)
         return results
-
-    def _why_unfinished(self, transfer: Transfer) -> TransferError:
-        cause, host = self._queue.stopped[transfer.upload], self._understood.get(transfer)
-        if cause.kind is Kind.INTERRUPTED and host and host.last_failure:
-            return cause.reworded(f"{cause}, after this failure: {host.last_failure}")
-        return stopped_by(cause)
 
     async def _close(self) -> None:
         self._stop(TransferError(Kind.INTERRUPTED, "cancelled"))

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from sluice.batch.uploaded_tree import UploadedTree
 from sluice.errors import TransferError
@@ -16,6 +17,13 @@ from sluice.urls import Url, redact, without_fragment
 _VERBS = {Download: "download", Upload: "upload to", Probe: "log in to"}
 
 
+class Keeper(Protocol):
+    def on_held(self, transfer: Transfer) -> None: ...
+
+    def on_idle(self, transfer: Transfer) -> None:
+        """Takes the result so far, and leaves an empty one."""
+
+
 @dataclass(slots=True, eq=False)
 class Transfer:
     """`source` and `destination` are set once the request is understood. At least one is on this machine."""
@@ -24,6 +32,8 @@ class Transfer:
     result: Result
     upload: bool
     hosts: HostPool
+    number: int = 0  # of the request in its batch
+    keeper: Keeper | None = None
     source: Url = field(init=False)
     destination: Url = field(init=False)
     pinned: Digest | None = None
@@ -58,33 +68,42 @@ class Transfer:
 
     def hold(self) -> None:
         """It is unfinished until a `release` follows."""
+        if not self._pending and self.keeper:
+            self.keeper.on_held(self)
         self._pending += 1
 
     def release(self, now: float) -> None:
         self._pending -= 1
         self.result.ended = now
+        if not self._pending and self.keeper:
+            self.keeper.on_idle(self)
 
     def fail(self, error: TransferError, url: Url | None = None) -> TransferError:
         """Keep the first failure, with the name of its file. Returns the one that is kept."""
-        if not self.result.error:
-            request = self.request
-            name = repr(url) if url else redact(request.url)
-            verb = next(verb for kind, verb in _VERBS.items() if isinstance(request, kind))
-            verb = "write to" if isinstance(request, Probe) and request.write else verb
-            message = error.message if name in error.message else f"cannot {verb} {name}: {error}"
-            if not self.upload:
-                message = without_fragment(message, request.url)
-            self.result.error = error.reworded(message, server=url.origin.host or None if url else None)
-            self.result.ended = time.time()
+        if not (kept := self.result.error):
+            self.hold()
+            kept = self.result.error = failure_of(self.request, error, url)
             if self.tree and not self.tree.failure:
-                self.tree.failure = self.result.error
-        return self.result.error
+                self.tree.failure = kept
+            self.release(time.time())
+        return kept
+
+
+def failure_of(request: Request, error: TransferError, url: Url | None = None) -> TransferError:
+    """In words that name the request, or the file at `url` that belongs to it."""
+    name = repr(url) if url else redact(request.url)
+    verb = next(verb for kind, verb in _VERBS.items() if isinstance(request, kind))
+    verb = "write to" if isinstance(request, Probe) and request.write else verb
+    message = error.message if name in error.message else f"cannot {verb} {name}: {error}"
+    if not isinstance(request, Upload):
+        message = without_fragment(message, request.url)
+    return error.reworded(message, server=url.origin.host or None if url else None)
 
 
 class File:
     """It counts in the progress, and keeps its transfer unfinished until it is closed."""
 
-    __slots__ = ("_holds", "counter", "destination", "done", "listed_size", "path", "source", "transfer")
+    __slots__ = ("counter", "destination", "done", "listed_size", "path", "source", "transfer")
 
     def __init__(
         self, transfer: Transfer, source: Url, destination: Url, size: int | None, progress: ProgressTracker
@@ -96,16 +115,11 @@ class File:
         self.counter = FileCounter(progress, size)
         self.path = transfer.local(source, destination).file_path
         self.done = False  # it needs no more moving, though it may wait for its final name
-        self._holds = True
         transfer.hold()
 
     @property
     def remote(self) -> Url:
         return self.transfer.remote(self.source, self.destination)
-
-    def stage(self, moved: Verified) -> None:
-        self.done = True
-        self.counter.arrived(moved.stat.size or 0)
 
     def delivered(self, moved: Verified) -> None:
         result, size = self.transfer.result, moved.stat.size or 0
@@ -125,6 +139,6 @@ class File:
         self.close()
 
     def close(self) -> None:
-        if self._holds:
-            self.done, self._holds = True, False
+        if not self.done:
+            self.done = True
             self.transfer.release(time.time())

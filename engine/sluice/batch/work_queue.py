@@ -4,7 +4,7 @@ import asyncio
 import functools
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from sluice.batch.transfer import File, Transfer
@@ -12,22 +12,37 @@ from sluice.errors import TransferError, as_transfer_error
 from sluice.urls import Origin, Url
 
 type Work[*Args] = Callable[[*Args], Awaitable[object]]
+type Feed = Iterator[int]  # each step adds some work, and tells how many of the feed's files that was
+
+LEAST_WINDOW = 4096
+_MOST_QUEUED = 2048  # for one host. More would only delay the first.
+_STEPS_A_TURN = 1024
 
 
 class _HostQueue:
+    __slots__ = ("feeds", "items", "load", "runners", "unfed", "upload")
+
     def __init__(self, upload: bool) -> None:
         self.upload = upload
-        self.items: deque[tuple[Transfer, Url, Callable[..., Awaitable[object]], Any]] = deque()
+        self.items: deque[tuple[Transfer, Url, Callable[..., Awaitable[object]], Any, int]] = deque()
         self.runners: set[asyncio.Task[None]] = set()
+        self.load = 0  # the weight of its work, queued or running
+        self.feeds: list[Feed] = []
+        self.unfed = 0  # the files that those still have
 
 
 class WorkQueue:
-    def __init__(self, most: int, keep_going: bool, clock: Callable[[], float] = time.time) -> None:
+    """Work is drawn from feeds only while it fits in the `window`, so memory does not grow with a batch."""
+
+    def __init__(
+        self, most: int, keep_going: bool, clock: Callable[[], float] = time.time, window: int = LEAST_WINDOW
+    ) -> None:
+        self.window = window  # in files
         self._clock = clock
         self._most = most
         self._keep_going = keep_going
         self._queues: dict[tuple[Origin, bool], _HostQueue] = {}
-        self._active: set[_HostQueue] = set()  # those with work queued or running
+        self._active: set[_HostQueue] = set()  # those with work to come, queued or running
         self._starved: dict[_HostQueue, None] = {}  # those with work but no runner, in the order they came
         self._running = 0
         self._idle = asyncio.Event()
@@ -35,30 +50,58 @@ class WorkQueue:
         self.stopped: dict[bool, TransferError] = {}  # why downloads (False) or uploads (True) were stopped
 
     def add[*Args](
-        self, transfer: Transfer, url: Url, work: Work[*Args], *args: *Args, urgent: bool = False
+        self,
+        transfer: Transfer,
+        url: Url,
+        work: Work[*Args],
+        *args: *Args,
+        urgent: bool = False,
+        weight: int = 1,
     ) -> None:
-        """`url` picks the queue, and is named if the work fails."""
+        """`url` picks the queue, and is named if the work fails. `weight` is the files that it holds.
+
+        A failure closes any `File` among the arguments.
+        """
         transfer.hold()
-        if transfer.upload in self.stopped:
-            return
-        key = (url.origin, transfer.upload)
-        queue = self._queues.get(key) or self._queues.setdefault(key, _HostQueue(transfer.upload))
-        (queue.items.appendleft if urgent else queue.items.append)((transfer, url, work, args))
-        self._active.add(queue)
-        self._idle.clear()
-        self._add_runner(queue)
+        if transfer.upload not in self.stopped:
+            queue = self._activate(url.origin, transfer.upload)
+            (queue.items.appendleft if urgent else queue.items.append)((transfer, url, work, args, weight))
+            queue.load += weight
+            self._add_runner(queue)
+
+    def add_feed(self, origin: Origin, upload: bool, feed: Feed, files: int) -> None:
+        """The latest goes first, so a tree is walked in depth, and few of its listings wait."""
+        if upload not in self.stopped:
+            queue = self._activate(origin, upload)
+            queue.feeds.append(feed)
+            queue.unfed += files
+            self._add_runner(queue)
+
+    def _activate(self, origin: Origin, upload: bool) -> _HostQueue:
+        key = origin, upload
+        queue = self._queues.get(key) or self._queues.setdefault(key, _HostQueue(upload))
+        if queue not in self._active:
+            self._active.add(queue)
+            self._idle.clear()
+        return queue
 
     def add_shared[*Args](self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
         shared = functools.partial(self.on_behalf_of, files, work, *args)
-        self.add(files[0].transfer, files[0].remote, shared, urgent=True)
+        self.add(files[0].transfer, files[0].remote, shared, urgent=True, weight=len(files))
 
     async def on_behalf_of[*Args](self, files: Sequence[File], work: Work[*Args], *args: *Args) -> None:
         """A failure of the work is that of every file which is not done, or else of all: it is never lost."""
+        transfers = {file.transfer for file in files}
+        for transfer in transfers:  # the work may still add to the result of a file that is done
+            transfer.hold()
         try:
             await work(*args)
         except Exception as error:
             for file in [file for file in files if not file.done] or files:
                 self.fail_file(file, as_transfer_error(error))
+        finally:
+            for transfer in transfers:
+                transfer.release(self._clock())
 
     def fail(self, transfer: Transfer, error: TransferError, url: Url | None = None) -> None:
         """After one download has failed for good, the others stop. Uploads all get their chance."""
@@ -76,13 +119,14 @@ class WorkQueue:
         self.stopped[upload] = cause
         for queue in [queue for queue in self._active if queue.upload == upload]:
             queue.items.clear()
+            queue.feeds, queue.unfed = [], 0
             for runner in queue.runners - {asyncio.current_task()}:
                 runner.cancel()
             self._retire_if_empty(queue)
 
     def queued(self, origin: Origin) -> int:
         queues = (self._queues.get((origin, upload)) for upload in (False, True))
-        return sum(len(queue.items) for queue in queues if queue)
+        return sum(len(queue.items) + queue.unfed for queue in queues if queue)
 
     async def wait(self) -> None:
         while self._active:
@@ -102,19 +146,47 @@ class WorkQueue:
         elif not queue.runners:
             self._starved[queue] = None
 
+    def _is_hungry(self, queue: _HostQueue) -> bool:
+        if not queue.feeds or len(queue.items) >= _MOST_QUEUED:
+            return False
+        return not queue.load or queue.load * len(self._active) < self.window
+
+    def _refill(self, queue: _HostQueue) -> None:
+        feeds = queue.feeds
+        try:
+            for _ in range(_STEPS_A_TURN):
+                if (files := next(feeds[-1], None)) is None:
+                    feeds.pop()
+                else:
+                    queue.unfed -= files
+                if not self._is_hungry(queue):
+                    return
+        except Exception as error:
+            self.stop(as_transfer_error(error), queue.upload)
+
     async def _run(self, queue: _HostQueue) -> None:
-        while queue.items:
-            transfer, url, work, args = queue.items.popleft()
+        while True:
+            if self._is_hungry(queue):
+                self._refill(queue)
+            if not queue.items:
+                if not self._is_hungry(queue):
+                    return
+                await asyncio.sleep(0)
+                continue
+            transfer, url, work, args, weight = queue.items.popleft()
+            if self._running < self._most and (len(queue.items) > 1 or self._is_hungry(queue)):
+                self._add_runner(queue)
             transfer.begin(self._clock())
             try:
                 await work(*args)
             except Exception as error:
                 self.fail(transfer, as_transfer_error(error), url)
+                for file in (it for it in args if isinstance(it, File)):
+                    file.close()
             transfer.release(self._clock())
+            queue.load -= weight
             if len(self._active) > 1 and len(queue.runners) > self._share:
                 return  # another host needs the place
-            if self._running < self._most and len(queue.items) > 1:
-                self._add_runner(queue)
 
     def _runner_ended(self, queue: _HostQueue, runner: asyncio.Task[None]) -> None:
         queue.runners.remove(runner)
@@ -122,11 +194,11 @@ class WorkQueue:
         self._retire_if_empty(queue)
         if self._starved:
             self._add_runner(next(iter(self._starved)))
-        if queue.items:
+        if queue.items or self._is_hungry(queue):
             self._add_runner(queue)
 
     def _retire_if_empty(self, queue: _HostQueue) -> None:
-        if not queue.items:
+        if not (queue.items or queue.feeds):
             self._starved.pop(queue, None)
             if not queue.runners:
                 self._active.discard(queue)

@@ -9,6 +9,7 @@ from sluice.delta.server import Server, plain
 from sluice.errors import TransferError, local_errors
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
+from sluice.storage.hash_set import HashSet
 from sluice.storage.partial import set_attributes
 from sluice.transports.contract import Transport
 from sluice.transports.rsync.contract import Run
@@ -23,8 +24,8 @@ class Directories:
     """Without SFTP they are made many at a time, by sending an empty model of them."""
 
     def __init__(self, server: Server) -> None:
-        self.made: set[Url] = set()
-        self.created: set[Url] = set()  # without SFTP, those that were not there
+        self.made = HashSet()
+        self.created = HashSet()  # without SFTP, the paths of those that were not there
         self._server = server
         self._wanted: dict[Url, Stat] = {}
         self._making = asyncio.Lock()
@@ -95,7 +96,8 @@ class Directories:
         with local_errors(), tempfile.TemporaryDirectory(prefix="sluice-") as model:
             _build(model, stats)
             run = Run(root, (*options, *ITEMIZE), [*stats], f"{model}/", push=True)
-            self.created.update(map(root.child, created_directories(await self._server.call(operation, run))))
+            for name in created_directories(await self._server.call(operation, run)):
+                self.created.add(root.child(name).file_path)
 
 
 def _build(model: str, stats: dict[str, Stat]) -> None:

@@ -1,11 +1,16 @@
 """A batch's `rsyncssh` requests. They start together, once it is known what their server offers."""
 
+import asyncio
+import itertools
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
 from sluice.batch.planner import Planner, unless_missing
 from sluice.batch.transfer import Transfer
+from sluice.batch.work_queue import Feed
 from sluice.delta.downloads import Downloads
 from sluice.delta.groups import PlannedFile
 from sluice.delta.router import Router
@@ -19,35 +24,39 @@ from sluice.urls import Origin
 class RsyncPlanner(Planner):
     def __init__(self, coordinator: Coordinator, mover: Mover) -> None:
         super().__init__(coordinator, mover)
-        self._requests: dict[tuple[Origin, bool], list[PlannedFile]] = {}
         self._servers: dict[Origin, Server] = {}  # one for both directions, since rrsync's lock is too
-        self._routers: list[Router] = []
+        self._meeting: defaultdict[Origin, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._routers: dict[tuple[Origin, bool], Router] = {}
 
-    def add(self, transfer: Transfer) -> None:
-        file = PlannedFile(transfer, transfer.source, transfer.destination, None, self.coordinator.progress)
-        files = self._requests.setdefault((file.remote.origin, transfer.upload), [])
-        files.append(file)
-        if len(files) == 1:
-            self.coordinator.queue.add_shared(files, self._start, files)
+    def feed(self, transfers: Iterator[Transfer]) -> Feed:
+        queue, progress = self.coordinator.queue, self.coordinator.progress
+        planned = (PlannedFile(it, it.source, it.destination, None, progress) for it in transfers)
+        while files := [*itertools.islice(planned, queue.window // 2)]:
+            queue.add_shared(files, self._start, files)
+            yield len(files)
 
     async def _start(self, files: list[PlannedFile]) -> None:
         first, began = files[0], time.time()
         for file in files:
             file.transfer.begin(began)
-        server = await Server.meet(first.transfer.operation(first.remote))
-        server = self._servers.setdefault(server.origin, server)
+        origin, upload = first.remote.origin, first.transfer.upload
+        async with self._meeting[origin]:
+            if origin not in self._servers:
+                self._servers[origin] = await Server.meet(first.transfer.operation(first.remote))
+        server = self._servers[origin]
         if server.lacking:
             for file in files:
                 file.transfer.result.note(f"{server.lacking} has no rsync, so whole files go by SFTP")
                 self.queue(file)
-        else:
-            router = (Uploads if first.transfer.upload else Downloads)(self.coordinator, self.mover, server)
-            self._routers.append(router)
-            await router.listing(router.start, files)()
+            return
+        if not (router := self._routers.get((origin, upload))):
+            router = (Uploads if upload else Downloads)(self.coordinator, self.mover, server)
+            self._routers[origin, upload] = router
+        await router.listing(router.start, files)()
 
     async def finish(self) -> None:
         await super().finish()
-        for router in self._routers:
+        for router in self._routers.values():
             await router.finish()
 
     @staticmethod

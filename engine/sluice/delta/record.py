@@ -9,9 +9,11 @@ import os
 from typing import NamedTuple
 
 from sluice.metadata import Stat
+from sluice.storage.spool import Spool
 from sluice.urls import Origin, Url
 
 _VERSION = 1
+_MOST_FILES_A_LINE = 1024
 
 
 class RecordedFile(NamedTuple):
@@ -30,9 +32,13 @@ class RecordedFile(NamedTuple):
 
 
 class RecordWriter:
+    """A directory may get several lines."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._files: dict[tuple[Origin, str, str], dict[str, tuple[int, int, int, int]]] = {}
+        self._count = 0
+        self._lines = Spool[str]()
 
     def add(self, source: Url, remote: Stat, path: str) -> None:
         """`remote` is what the source said of itself before it was read."""
@@ -41,16 +47,25 @@ class RecordWriter:
             key = source.origin, source.path.rpartition("/")[0] or "/", path.rpartition("/")[0] or "/"
             facts = local.st_ino, local.st_ctime_ns, local.st_size, (remote.mtime_ns or 0) // 10**9
             self._files.setdefault(key, {})[source.name] = facts
+            self._count += 1
+            if self._count % _MOST_FILES_A_LINE == 0:
+                self._make_lines()
 
-    def save(self) -> None:
-        if not self._files:
-            return
-        with contextlib.suppress(OSError), open(self._path, "a", opener=_open_private) as file:
-            for (origin, remote, local), files in self._files.items():
+    def _make_lines(self) -> None:
+        for (origin, remote, local), files in self._files.items():
+            with contextlib.suppress(OSError):
                 status = os.stat(local)
                 line = {"version": _VERSION, "server": _server(origin), "directory": remote}
                 line |= {"device": status.st_dev, "inode": status.st_ino, "files": files}
-                file.write(json.dumps(line, separators=(",", ":")) + "\n")
+                self._lines.append(json.dumps(line, separators=(",", ":")) + "\n")
+        self._lines.put_away()
+        self._files.clear()
+
+    def save(self) -> None:
+        self._make_lines()
+        if self._lines:
+            with contextlib.suppress(OSError), open(self._path, "a", opener=_open_private) as file:
+                file.writelines(self._lines)
 
 
 class DownloadRecord:

@@ -4,7 +4,7 @@ import asyncio
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
-from sluice.batch.work_queue import Work
+from sluice.batch.work_queue import Feed, Work
 from sluice.delta.group_transfer import GroupTransfer
 from sluice.delta.groups import Group, PlannedFile, Roots, Strategy, place, worth_a_run
 from sluice.delta.server import Server
@@ -29,6 +29,7 @@ class Router:
         self._groups: dict[tuple[Roots, Strategy], Group] = {}
         # Under a limit, runs of one size would all end together and leave the link idle.
         self._to_stagger = set(Strategy) if coordinator.hosts.limiter.rate_to(server.origin.host) else set()
+        self._grouped = 0  # files
         self._listing = self._looking = 0  # work that may yet add to the groups
 
     async def start(self, requests: list[PlannedFile]) -> None:
@@ -61,8 +62,12 @@ class Router:
             timer = loop.call_later(_LINGER_SECONDS, self._dispatch, roots, strategy, _RUNS_A_GROUP)
             group = self._groups[roots, strategy] = Group(strategy, timer, strategy in self._to_stagger)
             self._to_stagger.discard(strategy)
+        self._grouped += 1
         if group.add(file):
             self._dispatch(roots, strategy, _RUNS_A_GROUP)
+        elif self._grouped > self.queue.window // 2:
+            for key in [*self._groups]:
+                self._dispatch(*key, _RUNS_A_GROUP)
 
     def _is_for_the_cache(self, file: PlannedFile) -> bool:
         return self.mover.cache.takes(file.source, file.transfer.result, file.size)
@@ -79,10 +84,23 @@ class Router:
             try:
                 await work(*args)
             finally:
-                self._listing -= 1
-                self._dispatch_those_due()
+                self._end_listing()
 
         return counted
+
+    def feeding(self, feed: Feed) -> Feed:
+        """Likewise for a feed."""
+        self._listing += 1
+
+        def counted() -> Feed:
+            yield from feed
+            self._end_listing()
+
+        return counted()
+
+    def _end_listing(self) -> None:
+        self._listing -= 1
+        self._dispatch_those_due()
 
     def _dispatch_those_due(self) -> None:
         if not self._listing:
@@ -95,6 +113,7 @@ class Router:
         """By default, among as many runs as may go side by side."""
         group = self._groups.pop((roots, strategy))
         group.timer.cancel()
+        self._grouped -= len(group.files)
         if strategy is Strategy.LOOK:
             self._looking += 1
             self.queue.add_shared(group.files, self._look, roots, group.files)

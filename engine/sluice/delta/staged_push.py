@@ -7,7 +7,7 @@ final name, where it waits like one that SFTP brought.
 import functools
 import posixpath
 
-from sluice.batch.mover import Staged
+from sluice.batch.staged import Staged
 from sluice.delta.group_transfer import CHECKS
 from sluice.delta.groups import PlannedFile, Strategy
 from sluice.delta.push import Push
@@ -73,4 +73,4 @@ class StagedPush(Push):
         await self.flush(arrived)
         for file, url in arrived.items():
             upload = Uncommitted(UploadSession(file.remote, file.stat, url))
-            self.mover.stage(file, Staged(Verified(file.stat, CHECKS), upload))
+            self.mover.staged.add(file, Staged(Verified(file.stat, CHECKS), upload))

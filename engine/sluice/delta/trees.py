@@ -1,10 +1,12 @@
 """Walks trees as any transport does, but hands their files to a router, and can do without SFTP."""
 
+import itertools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterable
 
 from sluice.batch.transfer import File, Transfer
 from sluice.batch.trees import Directory, Trees
+from sluice.batch.work_queue import Feed, Work
 from sluice.delta.directories import Directories
 from sluice.delta.groups import PlannedFile
 from sluice.delta.router import Router
@@ -23,9 +25,11 @@ class _RoutedTrees(Trees):
         self._server = router.server
         self._apart: set[Url] = set()  # directories whose files cannot share a run with those above
 
-    def _queue_walk(self, directory: Directory) -> None:
-        work = self._router.listing(self.walk, directory)
-        self._queue.add(directory.transfer, directory.remote, work, urgent=True)
+    def _queue_search(self, transfer: Transfer, remote: Url, work: Work[()], weight: int) -> None:
+        super()._queue_search(transfer, remote, self._router.listing(work), weight)
+
+    def _feed(self, directory: Directory, listing: Listing, local: str) -> Feed:
+        return self._router.feeding(super()._feed(directory, listing, local))
 
     def _queue_file(self, parent: Directory, source: Url, destination: Url, stat: Stat) -> None:
         file = PlannedFile(parent.transfer, source, destination, stat, self._progress)
@@ -51,38 +55,46 @@ class UploadTrees(_RoutedTrees):
     def __init__(self, router: Router, directories: Directories) -> None:
         super().__init__(router)
         self._remote = directories
-        self._transfers: set[Transfer] = set()
+        self._wanting: set[Transfer] = set()
 
     async def _make_directory(self, directory: Directory, mode: int) -> bool:
         if not self._server.sftp:
             self._remote.want(directory.destination, mode)
-            self._transfers.add(directory.transfer)
+            self._wanting.add(directory.transfer)
             return False
         created = await super()._make_directory(directory, mode)
         self._remote.made.add(directory.destination)
         return created
 
+    def _was_created(self, directory: Url) -> bool:
+        return super()._was_created(directory) or plain(directory).file_path in self._remote.created
+
     async def finish(self) -> None:
-        if self._server.sftp or self._options.dry_run:
+        if self._server.sftp:
             await super().finish()
             return
         remote = self._remote
-        await self._for_all(self._transfers, remote.make_those_wanted)
-        wanted = self._links_to_make()
-        links = [(url, Stat("link", target=target)) for _, _, url, target in wanted]
-        await self._for_all({link[0] for link in wanted}, lambda it: remote.make_links(it, links))
-        created = {url.file_path for url in remote.created}
-        destinations = (directory.destination for directory in self._directories)
-        self._created.update(url for url in destinations if plain(url).file_path in created)
-        attributes = [(directory.destination, stat) for directory, stat in self._attributes()]
-        await self._for_all(self._transfers, lambda it: remote.set_attributes(it, attributes))
+        await self._for_all(self._wanting, remote.make_those_wanted)
+        for links in self._links.by_key.values():
+            await self._in_runs(self._links_to_make(links), remote.make_links)
+        for directories in self._directories.by_key.values():
+            await self._in_runs(self._attributes(directories), remote.set_attributes)
 
-    async def _for_all(self, transfers: set[Transfer], work: Callable[[Operation], Awaitable[None]]) -> None:
+    async def _in_runs(
+        self, entries: Iterable[Directory], work: Work[Operation, list[tuple[Url, Stat]]]
+    ) -> None:
+        for some in itertools.batched(entries, self._queue.window, strict=False):
+            stats = [(entry.destination, entry.stat) for entry in some]
+            await self._for_all({entry.transfer for entry in some}, work, stats)
+
+    async def _for_all[*Args](
+        self, transfers: set[Transfer], work: Work[Operation, *Args], *args: *Args
+    ) -> None:
         """One piece of work that serves several requests. Its progress is not shown."""
         holds = [File(it, it.source, it.destination, None, ProgressTracker(None)) for it in transfers]
 
         async def shared() -> None:
-            await work(holds[0].transfer.operation(holds[0].destination))
+            await work(holds[0].transfer.operation(holds[0].destination), *args)
             for hold in holds:
                 hold.close()
 

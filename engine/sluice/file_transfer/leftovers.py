@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
+import functools
+import itertools
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sluice.errors import TransferError
 from sluice.file_transfer.commit import look
-from sluice.file_transfer.markers import Marker, Output, before_the_last_run, temporaries
+from sluice.file_transfer.markers import MOST_PATHS, Marker, Output, before_the_last_run, temporaries
 from sluice.file_transfer.operation import Operation, briefly
 from sluice.metadata import Stat
+from sluice.storage.hash_set import HashSet
 from sluice.storage.journal import read_checked_line, upload_journal_path
 from sluice.storage.partial import TEMPORARY_NAME, name_key, unique_name
+from sluice.storage.spool import Spool, Spools
 from sluice.tasks import for_each, in_thread
 from sluice.transports.contract import FEW_ENTRIES, SMALL_FILE, Transport, UploadSession
 from sluice.urls import Origin, Url
@@ -25,18 +28,18 @@ _WATCH_SECONDS = 3.0
 _SWEEP_SECONDS = 2.0
 _BYTES_AN_ENTRY = 128 * 1024  # so a glance adds about a thousandth to what is sent
 _FEW_REQUESTS = 4
+_MOST_DIRECTORIES = 2048
 
 
 class _Found(NamedTuple):
-    operation: Operation
+    url: Url
     stat: Stat
     listed_at: float
 
 
-@dataclass
+@dataclass(slots=True)
 class _Directory:
-    names: set[str] = field(default_factory=set)  # that were sent to it
-    size: int = 0
+    size: int = 0  # that was sent to it
     glanced: int = 0  # so many entries were asked for
 
 
@@ -48,20 +51,26 @@ class Leftovers:
     """
 
     def __init__(self) -> None:
-        self._new: set[Url] = set()
-        self._outputs: defaultdict[Origin, list[Output]] = defaultdict(list)
+        self._new = HashSet()
+        self._outputs = Spools[Origin, Output]()
         self._markers: dict[Origin, Marker] = {}
-        self._directories: defaultdict[Url, _Directory] = defaultdict(_Directory)
-        self._glances: list[asyncio.Task[None]] = []
+        self._directories: dict[Url, _Directory] = {}  # the latest
+        self._sent = Spool[tuple[int, str]]()  # the hash of a directory, and a name that was sent to it
+        self._glances: set[asyncio.Task[None]] = set()
         self._sweeping: list[asyncio.Task[None]] = []
-        self._found: dict[Url, _Found] = {}
+        self._operations: dict[Origin, Operation] = {}  # of the servers on which something was found
+        self._glanced_at = Spools[Origin, _Found]()
+        self._led_to = Spools[Origin, _Found]()  # by a marker, and due at the end
+        self._followed: set[Origin] = set()
+        self._tried = HashSet()  # what was removed, or would not go
+        self._removed = HashSet()
         self._unaborted: list[tuple[Operation, UploadSession]] = []
-        self._ours: set[str] = set()
+        self._ours = HashSet()
         self._steps = 0  # they show that a sweep is getting on
 
     def expect(self, output: Output) -> None:
         """For each of the batch's uploads, before any begins."""
-        self._outputs[output.url.origin].append(output)
+        self._outputs.add(output.url.origin, output)
 
     def is_new(self, directory: Url) -> None:
         self._new.add(directory)
@@ -82,15 +91,20 @@ class Leftovers:
         """`name` is being sent, so what earlier uploads of it left in `directory` can go."""
         if directory in self._new:
             return
-        sent = self._directories[directory]
-        sent.names.add(name)
+        if not (sent := self._directories.get(directory)):
+            sent = self._directories[directory] = _Directory()
+            if len(self._directories) > _MOST_DIRECTORIES:
+                del self._directories[next(iter(self._directories))]
+        self._sent.append((hash(directory), name))
         sent.size += size
         most = max(FEW_ENTRIES, sent.size // _BYTES_AN_ENTRY)
         # Over WebDAV a glance would cost as much as a small upload.
         is_worth_it = sent.size > SMALL_FILE or directory.origin.traits.has_modes
         if is_worth_it and most >= 2 * sent.glanced:
             sent.glanced = most
-            self._glances.append(asyncio.create_task(self._glance(operation, directory, most)))
+            glance = asyncio.create_task(self._glance(operation, directory, most))
+            self._glances.add(glance)
+            glance.add_done_callback(self._glances.discard)
 
     def temporary_for(self, operation: Operation, url: Url, size: int) -> Url:
         """A name that has never been used, for one try at the file `url`."""
@@ -114,8 +128,13 @@ class Leftovers:
 
     def left_behind(self, temporary: Url) -> None:
         """It may outlast this run, and if it does, the marker must too."""
-        if marker := self._markers.get(temporary.origin):
-            marker.unswept.add(temporary)
+        self.left_behind_all([temporary])
+
+    def left_behind_all(self, temporaries: Iterable[Url]) -> None:
+        """All are on one server."""
+        for temporary in temporaries:
+            if not ((marker := self._markers.get(temporary.origin)) and marker.left_behind(temporary)):
+                return
 
     def abort_later(self, operation: Operation, session: UploadSession) -> None:
         self._unaborted.append((operation, session))
@@ -129,53 +148,59 @@ class Leftovers:
             listing, _ = await operation.without_retries().call(Transport.glance, directory, most, True)
             for name, stat in listing:
                 if TEMPORARY_NAME.fullmatch(name) and stat.kind != "link" and name not in self._ours:
-                    self._found.setdefault(directory.child(name), _Found(operation, stat, time.monotonic()))
+                    self._operations.setdefault(directory.origin, operation)
+                    self._glanced_at.add(
+                        directory.origin, _Found(directory.child(name), stat, time.monotonic())
+                    )
 
     async def _follow(self, marker: Marker, once: Operation) -> None:
         """This run may be killed too, so it does not wait for its end to sweep. Only the last run before it
         is given until then: that one may be alive, with files that wait for the rest of their tree."""
         files, older = await in_thread(marker.files), before_the_last_run(marker.earlier)
+        origin, old = once.url.origin, Spool[_Found]()
+        self._operations[origin] = once
 
-        async def find(lines: list[str]) -> set[Url]:
-            found = set()
-
+        async def find(lines: list[str], keep: Callable[[_Found], None]) -> None:
             async def ask(url: Url) -> None:
                 if await once.call(Transport.kind_of, url) in (None, "link"):
                     return
                 if stat := await look(once.branch(url).without_retries()):
-                    self._found.setdefault(url, _Found(once, stat, time.monotonic()))
-                    found.add(url)
+                    keep(_Found(url, stat, time.monotonic()))
 
-            await self._for_each(temporaries(lines, files), ask, once.url.origin)
-            marker.unswept |= found
-            return found
+            await self._for_each(temporaries(lines, files), ask, origin)
+
+        def keep_old(found: _Found) -> None:
+            old.append(found)
+            self._led_to.add(origin, found)
 
         with contextlib.suppress(TransferError):
             last = marker.earlier[len(older) :]
-            old = await find(older)
-            await find(last)
-            marker.is_followed = True
+            await find(older, keep_old)
+            await find(last, functools.partial(self._led_to.add, origin))
+            self._followed.add(origin)
+            marker.is_followed = not self._led_to[origin]
             resumable = await in_thread(_resumable, files) if old else set()
-            await self._for_each(
-                [it for it in old if it.name not in resumable], self._remove, once.url.origin
-            )
+            await self._for_each((it for it in old if it.url.name not in resumable), self._remove, origin)
             if older:
-                marker.replace_earlier(older, old & marker.unswept)
+                marker.replace_earlier(older, itertools.islice(self._still_there(old), MOST_PATHS))
 
-    async def _for_each(
-        self, urls: Iterable[Url], work: Callable[[Url], Awaitable[None]], origin: Origin
+    def _still_there(self, found: Iterable[_Found]) -> Iterator[Url]:
+        return (it.url for it in found if it.url not in self._removed)
+
+    async def _for_each[T](
+        self, items: Iterable[T], work: Callable[[T], Awaitable[None]], origin: Origin
     ) -> None:
-        async def step(url: Url) -> None:
-            await work(url)
+        async def step(item: T) -> None:
+            await work(item)
             self._steps += 1
 
-        await for_each(urls, step, at_once=max(origin.traits.requests_per_stream, _FEW_REQUESTS))
+        await for_each(items, step, at_once=max(origin.traits.requests_per_stream, _FEW_REQUESTS))
 
-    async def _remove(self, url: Url) -> None:
-        if url.name not in self._ours and (found := self._found.pop(url, None)):
+    async def _remove(self, found: _Found) -> None:
+        if found.url.name not in self._ours and self._tried.add(found.url):
             with contextlib.suppress(TransferError):
-                if await _remove_if_still(url, found) and (marker := self._markers.get(url.origin)):
-                    marker.unswept.discard(url)
+                if await _remove_if_still(self._operations[found.url.origin], found):
+                    self._removed.add(found.url)
 
     async def sweep(self, is_stopped: Callable[[], bool] = lambda: False) -> None:
         """Best effort: no upload fails for it, and it is left once it has stood still for a few seconds."""
@@ -201,23 +226,23 @@ class Leftovers:
         self._steps += 1
         if following := [it for it in self._sweeping if it is not asyncio.current_task()]:
             await asyncio.wait(following)
-        due = self._those_due()
-        await for_each(due, lambda origin: self._for_each(due[origin], self._remove, origin))
+        await for_each([*self._operations], self._sweep_server)
 
-    def _those_due(self) -> dict[Origin, list[Url]]:
-        due, keys = defaultdict(list), dict[Url, set[str]]()
-        for url, found in self._found.items():
-            if url.parent not in keys:
-                keys[url.parent] = {*map(name_key, self._directories[url.parent].names)}
-            parts, marker = TEMPORARY_NAME.fullmatch(url.name), self._markers.get(url.origin)
-            is_superseded = parts and parts[2] and parts[1] in keys[url.parent]
-            if (
-                is_superseded
-                or (marker and url in marker.unswept)
-                or _idle_seconds(found.stat) > _ABANDONED_SECONDS
-            ):
-                due[url.origin].append(url)
-        return due
+    async def _sweep_server(self, origin: Origin) -> None:
+        led_to = self._led_to[origin]
+        await self._for_each(itertools.chain(led_to, self._those_due(origin)), self._remove, origin)
+        if origin in self._followed:
+            self.left_behind_all(self._still_there(led_to))
+            self._markers[origin].is_followed = True
+
+    def _those_due(self, origin: Origin) -> Iterator[_Found]:
+        seen = self._glanced_at[origin]
+        sent = HashSet((directory, name_key(name)) for directory, name in (self._sent if seen else ()))
+        for found in seen:
+            parts = TEMPORARY_NAME.fullmatch(found.url.name)
+            is_superseded = parts and parts[2] and (hash(found.url.parent), parts[1]) in sent
+            if is_superseded or _idle_seconds(found.stat) > _ABANDONED_SECONDS:
+                yield found
 
     async def remove_markers(self, seconds: float = _SWEEP_SECONDS) -> None:
         """Once nothing more is sent. One that still leads to a temporary file stays."""
@@ -235,7 +260,7 @@ async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _resumable(files: list[Output]) -> set[str]:
+def _resumable(files: Iterable[Output]) -> set[str]:
     """The temporary names in these files' journals."""
     names = set()
     for file in files:
@@ -252,9 +277,9 @@ def _idle_seconds(stat: Stat) -> float:
     return 0.0 if stat.mtime_ns is None else time.time() - max(stat.mtime_ns, stat.atime_ns or 0) / 1e9
 
 
-async def _remove_if_still(url: Url, found: _Found) -> bool:
+async def _remove_if_still(operation: Operation, found: _Found) -> bool:
     """Returns whether it was removed."""
-    operation, stat = found.operation.without_retries(), found.stat
+    operation, url, stat = operation.without_retries(), found.url, found.stat
     watch = _WATCH_SECONDS if _idle_seconds(stat) < _SURELY_IDLE_SECONDS else 0.0
     if stat.kind == "directory":  # its own time does not show a write inside
         before = await _contents(operation, url)

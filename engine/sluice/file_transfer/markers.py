@@ -8,20 +8,23 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from sluice.errors import Kind, TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.hosts.host import HostFault
+from sluice.storage.hash_set import HashSet
 from sluice.storage.journal import fingerprint
 from sluice.storage.partial import TEMPORARY_NAME, name_key, unique_name
+from sluice.storage.spool import Spool
 from sluice.transports.contract import MARKER_BYTES, Transport
 from sluice.urls import Url
 
 _LINE = re.compile(rb"^(?:[0-9a-f]{16}|/[ -~]+)$", re.MULTILINE)
 _MOST_TOKENS = 16  # each costs a rerun one look for each of its files
 _MOST_BYTES = MARKER_BYTES - 1024  # later runs add their tokens
+MOST_PATHS = 1000  # more would not fit
 _PAUSE_SECONDS = 0.1  # it doubles with each failure
 _REMOVALS = 3
 
@@ -37,12 +40,12 @@ class Output(NamedTuple):
 class Marker:
     """It is kept in the background, and no upload waits for it or fails with it."""
 
-    def __init__(self, outputs: Iterable[Output]) -> None:
+    def __init__(self, outputs: Collection[Output]) -> None:
         self.operation: Operation | None = None  # at the marker's URL, once it is started
         self.earlier: list[str] = []  # the lines of other runs
-        self.is_followed = True  # whatever those lead to is gone, or is in `unswept`
-        self.unswept: set[Url] = set()  # temporary files that may outlast this run
-        self._outputs = sorted(outputs, key=lambda it: it.url.path)
+        self.is_followed = True  # whatever those lead to is gone, or was `left_behind`
+        self._unswept: set[Url] = set()  # temporary files that may outlast this run
+        self._outputs = outputs
         self._token = os.urandom(8).hex()
         self._paths: dict[Url, str] = {}  # by final name, the latest that does not follow from the token
         self._keeping: asyncio.Task[None] | None = None
@@ -57,16 +60,20 @@ class Marker:
 
     def _url(self) -> Url | None:
         """Named for the first file, and not for a directory, which other jobs may share."""
+        first: tuple[Output, Output] | None = None
         for output in self._outputs:
-            for file in _files(output):
-                directory = output.url.parent if file is output else output.url
-                name = file.url.path.removeprefix(directory.path).lstrip("/")
-                return directory.child(f".sluice-{name_key(name)}.marker")
-        return None
+            if (not first or output.url.path < first[0].url.path) and (file := _first_file(output)):
+                first = output, file
+        if not first:
+            return None
+        output, file = first
+        directory = output.url.parent if file is output else output.url
+        name = file.url.path.removeprefix(directory.path).lstrip("/")
+        return directory.child(f".sluice-{name_key(name)}.marker")
 
-    def files(self) -> list[Output]:
+    def files(self) -> Spool[Output]:
         """All that the batch may send. This reads its local trees."""
-        return [file for output in self._outputs for file in _files(output)]
+        return Spool(file for output in self._outputs for file in _files(output))
 
     def first_temporary(self, url: Url) -> Url:
         return _temporary(self._token, url)
@@ -74,7 +81,15 @@ class Marker:
     def note(self, url: Url, temporary: Url) -> None:
         self._paths.pop(url, None)
         self._paths[url] = temporary.path
+        if len(self._paths) > MOST_PATHS:
+            del self._paths[next(iter(self._paths))]
         self._update()
+
+    def left_behind(self, temporary: Url) -> bool:
+        """It may outlast this run, and if it does, the marker must too. False: no more need be named."""
+        if has_room := len(self._unswept) <= MOST_PATHS:
+            self._unswept.add(temporary)
+        return has_room
 
     def replace_earlier(self, lines: list[str], unswept: Iterable[Url]) -> None:
         """These lines have been followed, and only so much is left of what they led to."""
@@ -157,7 +172,9 @@ class Marker:
             return
 
     async def _leads_somewhere(self, once: Operation) -> bool:
-        for url in [*self.unswept]:
+        if len(self._unswept) > MOST_PATHS:  # there may be others
+            return True
+        for url in [*self._unswept]:
             if await once.call(Transport.kind_of, url):
                 return True
         return False
@@ -172,19 +189,25 @@ def before_the_last_run(lines: list[str]) -> list[str]:
     return lines[: max((index for index, line in enumerate(lines) if _is_token(line)), default=0)]
 
 
-def temporaries(lines: list[str], files: list[Output]) -> Iterator[Url]:
+def temporaries(lines: list[str], files: Collection[Output]) -> Iterator[Url]:
     """Those that may exist. Whatever a marker says, they are temporary names on the way to `files`."""
-    directories: dict[str, Url] = {}
+    paths = [line.rpartition("/") for line in lines if not _is_token(line)]
+    names = [(path or "/", name) for path, _, name in paths if TEMPORARY_NAME.fullmatch(name)]
+    for token in filter(_is_token, lines):
+        yield from (_temporary(token, file.url) for file in files)
+    directories = _directories_above(files, {path for path, _ in names}) if names else {}
+    yield from (directories[path].child(name) for path, name in names if path in directories)
+
+
+def _directories_above(files: Iterable[Output], wanted: set[str]) -> dict[str, Url]:
+    seen, found = HashSet(), {}
     for file in files:
         url = file.url.parent
-        while url.path not in directories:
-            directories[url.path], url = url, url.parent
-    for line in lines:
-        path, _, name = line.rpartition("/")
-        if _is_token(line):
-            yield from (_temporary(line, file.url) for file in files)
-        elif TEMPORARY_NAME.fullmatch(name) and (directory := directories.get(path or "/")):
-            yield directory.child(name)
+        while seen.add(url.path):
+            if url.path in wanted:
+                found[url.path] = url
+            url = url.parent
+    return found
 
 
 def _temporary(token: str, url: Url) -> Url:
@@ -212,12 +235,37 @@ def _fitting(lines: list[str]) -> list[str]:
 
 
 def _files(output: Output) -> Iterator[Output]:
-    """In an order that depends only on their names."""
     if os.path.isfile(output.path):
         yield output
     elif output.recursive:
-        for directory, below, names in os.walk(output.path):
-            below.sort()
-            prefix = f"{directory}/".removeprefix(output.path).lstrip("/")
-            for name in sorted(names):
-                yield Output(os.path.join(directory, name), output.url.child(prefix + name))
+        yield from (_below(output, name) for name in _names(output.path, directories=False))
+        for name in Spool(_names(output.path, directories=True)):
+            yield from _files(_below(output, name))
+
+
+def _first_file(output: Output) -> Output | None:
+    """In an order that depends only on their names."""
+    if os.path.isfile(output.path):
+        return output
+    if not output.recursive:
+        return None
+    if name := min(_names(output.path, directories=False), default=None):
+        return _below(output, name)
+    names = sorted(_names(output.path, directories=True))
+    return next(filter(None, (_first_file(_below(output, name)) for name in names)), None)
+
+
+def _names(path: str, directories: bool) -> Iterator[str]:
+    """A link to a directory counts as neither kind."""
+    with contextlib.suppress(OSError), os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) if directories else not _leads_to_a_directory(entry):
+                yield entry.name
+
+
+def _leads_to_a_directory(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _below(output: Output, name: str) -> Output:
+    return Output(os.path.join(output.path, name), output.url.child(name))

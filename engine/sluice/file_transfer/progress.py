@@ -13,7 +13,7 @@ _RATE_SECONDS = 0.1
 
 
 class ProgressTracker:
-    """Only a `FileCounter` changes the totals."""
+    """A file under way changes the totals through its `FileCounter`."""
 
     def __init__(self, listener: Listener | None) -> None:
         self.files_total = self.bytes_total = self.files_done = self.bytes_done = 0
@@ -24,6 +24,11 @@ class ProgressTracker:
         self._reported = 0.0
         self._most_reported = 0
         self._sample = (0.0, 0, 0)
+
+    def foresee(self, files: int, size: int = 0) -> None:
+        """For files that have no counter yet. Each is taken back as it gets one."""
+        self.files_total += files
+        self.bytes_total += size
 
     def file_done(self, url: Url, path: str, size: int) -> None:
         self.files_done += 1

@@ -22,6 +22,7 @@ class KeptFiles:
         self._node = settings.node
         self._options = options
         self._staged: dict[Origin, Path] = {}
+        self._lost: dict[Origin, TransferError] = {}
         self._used = False
 
     def resolve(self, url: Url, upload: bool) -> Url:
@@ -35,28 +36,34 @@ class KeptFiles:
         slash = "/" if url.path.endswith("/") else ""
         return file_url(f"{self._staged[url.origin] / relative}{slash}")
 
-    def finish(self, results: Iterable[Result]) -> None:
-        """Publish each set whose uploads all succeeded. In any other, all of them fail."""
+    def finish(self, results: Iterable[Result]) -> bool:
+        """Publish each set whose uploads all succeeded. Returns whether that was all of them."""
         if not self._staged or self._options.dry_run:
-            return
-        uploads: dict[Origin, list[Result]] = {}
+            return True
+        causes: dict[Origin, TransferError] = {}
         for result in results:
-            if isinstance(result.request, Upload):
-                with contextlib.suppress(TransferError):
-                    uploads.setdefault(parse_url(result.request.url).origin, []).append(result)
+            if result.error and (origin := self._set_of(result)):
+                causes.setdefault(origin, _naming_the_set(result.error, self._staged[origin], origin))
         for origin, staged in self._staged.items():
-            for result in uploads[origin]:
-                result.error = result.error and _naming_the_set(result.error, staged, origin)
-            cause = next((result.error for result in uploads[origin] if result.error), None)
             lost = f"nothing was kept in {origin!r}"
-            if cause:
-                error = stopped_by(cause, lost)
+            if cause := causes.get(origin):
+                self._lost[origin] = stopped_by(cause, lost)
             elif failure := self._commit(origin, staged):
-                error = failure.reworded(f"{lost}: {failure}")
-            else:
-                continue
-            for result in uploads[origin]:
-                result.error = result.error or error
+                self._lost[origin] = failure.reworded(f"{lost}: {failure}")
+        return not self._lost
+
+    def complete(self, number: int, result: Result) -> None:
+        """After `finish`. In a set that was not published, all uploads fail."""
+        if self._lost and (origin := self._set_of(result)):
+            own = result.error and _naming_the_set(result.error, self._staged[origin], origin)
+            result.error = own or self._lost.get(origin)
+
+    def _set_of(self, result: Result) -> Origin | None:
+        if isinstance(result.request, Upload):
+            with contextlib.suppress(TransferError):
+                if (origin := parse_url(result.request.url).origin) in self._staged:
+                    return origin
+        return None
 
     def close(self) -> None:
         """Each use clears away the caller's expired sets, so a machine without the timer does not fill up."""

@@ -1,0 +1,52 @@
+"""Notices two sources that would become the same file."""
+
+import functools
+
+from sluice.errors import Kind, TransferError
+from sluice.storage.hash_set import HashSet
+from sluice.urls import Origin, Url
+
+_MOST_NAMED = 1000
+
+
+class Claims:
+    """A file is remembered only if two requests lead to it: by its own name, or by a directory above it."""
+
+    def __init__(self) -> None:
+        self._requested, self._requested_twice = HashSet(), HashSet()
+        self._destinations, self._pairs = HashSet(), HashSet()
+        self._sources: dict[Url, Url] = {}  # of the first destinations, for the message
+        self._requests_for_directory = functools.lru_cache(1024)(self._requests_for)
+
+    def expect(self, destination: Url) -> None:
+        """For each request, before any file is claimed."""
+        place = destination.origin, destination.path.rstrip("/")
+        if not self._requested.add(place):
+            self._requested_twice.add(place)
+
+    def _requests_for(self, origin: Origin, path: str) -> int:
+        """Those for `path` and above it. Any number over 1 may stand for more."""
+        parent, slash, _ = path.rpartition("/")
+        above = self._requests_for_directory(origin, parent) if slash else 0
+        place = origin, path
+        return above + 1 + (place in self._requested_twice) if place in self._requested else above
+
+    def claim(self, source: Url, destination: Url) -> None:
+        """Raises TransferError if another source has done so."""
+        if self._requests_for(destination.origin, destination.path.rstrip("/")) < 2:
+            return
+        if self._destinations.add(destination):
+            self._pairs.add((source, destination))
+            if len(self._sources) < _MOST_NAMED:
+                self._sources[destination] = source
+        elif (source, destination) not in self._pairs:
+            rival = self._sources.get(destination, "another file")
+            raise TransferError(
+                Kind.INVALID, f"{rival} and {source} would both become {destination}; rename one"
+            )
+
+    def withdraw(self, source: Url, destination: Url) -> None:
+        """It has turned out to be a directory, and those merge."""
+        self._destinations.discard(destination)
+        self._pairs.discard((source, destination))
+        self._sources.pop(destination, None)
