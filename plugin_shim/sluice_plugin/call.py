@@ -1,10 +1,11 @@
 """One transfer call: read the ads, run the engine once, and write the results whatever happened."""
 
 import gc
-import itertools
 import os
 import signal
 import sys
+from collections import deque
+from collections.abc import Collection, Iterable
 
 import sluice
 from sluice import Kind, TransferError
@@ -16,9 +17,9 @@ from sluice_plugin.curl import drop_ignored_proxy
 from sluice_plugin.diagnostic import tell_event, tell_plan
 from sluice_plugin.downloads import Plan, finish_downloads, plan_downloads
 from sluice_plugin.earlier_files import kept_intact
-from sluice_plugin.item import Item
+from sluice_plugin.item import Item, Items, Summary
 from sluice_plugin.job import Job
-from sluice_plugin.results import Outcome, result_ad
+from sluice_plugin.results import Outcome, Outcomes, result_ad
 from sluice_plugin.sandbox import Sandbox
 from sluice_plugin.uploads import plan_uploads
 
@@ -27,7 +28,7 @@ _NO_FILE = FileAd("", "")
 
 def serve(infile: str, outfile: str | None, *, upload: bool, diagnostic: bool = False) -> int:
     """Returns the exit status. It is 0 only if all succeeded: HTCondor would run a job without its input."""
-    ads = [_NO_FILE]  # even an unreadable input file needs a result
+    ads: Collection[FileAd] = [_NO_FILE]  # even an unreadable input file needs a result
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _interrupt)
@@ -37,43 +38,52 @@ def serve(infile: str, outfile: str | None, *, upload: bool, diagnostic: bool = 
         if sandbox.is_staging:
             outfile = outfile and os.path.abspath(outfile)
             os.chdir(sandbox.directory)  # settings may name a key that came with the files
-        outcomes = _transfer(ads, sandbox, job, upload, diagnostic) if ads else []
+        outcomes = _transfer(ads, sandbox, job, upload, diagnostic) if ads else Outcomes(Items())
         _ignore_signals()
     except (Exception, KeyboardInterrupt) as fault:
         _ignore_signals()
         error = _as_transfer_error(fault)
-        outcomes = [Outcome(Item(ad, error=error)) for ad in ads]
+        outcomes = Outcomes(Items(Item(ad, error=error) for ad in ads))
     return _report(outcomes, outfile, upload)
 
 
-def _transfer(ads: list[FileAd], sandbox: Sandbox, job: Job, upload: bool, diagnostic: bool) -> list[Outcome]:
+def _transfer(
+    ads: Collection[FileAd], sandbox: Sandbox, job: Job, upload: bool, diagnostic: bool
+) -> Outcomes:
+    from sluice.workers import loop
+
     drop_ignored_proxy()
     context = Context.load(sandbox, job)
     plan = Plan(plan_uploads(ads, context)) if upload else plan_downloads(ads, context)
     if diagnostic:
         tell_plan(plan.items, upload)
-    requests = [request for item in plan.items for request in item.requests]
     options, listener = context.options(plan.superseded), tell_event if diagnostic else None
     gc.freeze()
     with kept_intact(plan.other_inputs, context):
-        results = iter(
-            sluice.transfer_blocking(requests, context.settings, options=options, on_event=listener)
+        results = loop.run(
+            sluice.transfer_many(plan.items.requests(), context.settings, options=options, on_event=listener)
         )
-    outcomes = [Outcome(item, tuple(itertools.islice(results, len(item.requests)))) for item in plan.items]
-    if not upload and not any(outcome.error for outcome in outcomes):
+    outcomes = Outcomes(plan.items, results)
+    if not upload and outcomes.ok:
         finish_downloads(plan, context)
     return outcomes
 
 
-def _report(outcomes: list[Outcome], outfile: str | None, upload: bool) -> int:
-    failure = next((outcome for outcome in reversed(outcomes) if outcome.error), None)
-    if failure and not failure.is_the_cause:  # a hold reason shows only the last ad that failed
-        outcomes = sorted(outcomes, key=lambda outcome: outcome.is_the_cause)
-        failure = next(outcome for outcome in reversed(outcomes) if outcome.error)
-    temporary = bool(failure) and all(error.passing for outcome in outcomes for error in outcome.errors)
-    if error := _write(outcomes, outfile, upload, temporary):
+def _report(outcomes: Outcomes, outfile: str | None, upload: bool) -> int:
+    failure = cause = None
+    temporary = not outcomes.ok
+    for outcome in () if outcomes.ok else outcomes:
+        failure = outcome if outcome.error else failure
+        cause = outcome if outcome.is_the_cause else cause
+        temporary = temporary and all(error.passing for error in outcome.errors)
+    in_order: Iterable[Outcome] = outcomes
+    if cause and cause is not failure:  # a hold reason shows only the last ad that failed
+        in_order = (it for causes in (False, True) for it in outcomes if it.is_the_cause == causes)
+        failure = cause
+    if error := _write(in_order, outfile, upload, temporary):
         # On a full disk there is still room for one ad.
-        failure = failure or Outcome(Item(outcomes[-1].item.ad if outcomes else _NO_FILE, error=error))
+        last = deque((it.item.ad for it in outcomes), maxlen=1)
+        failure = failure or Outcome(Summary(last[0] if last else _NO_FILE, error=error))
         if error := _write([failure], outfile, upload, temporary):
             print(f"sluice-plugin: cannot write the results: {error}", file=sys.stderr)
     if failure:
@@ -82,7 +92,7 @@ def _report(outcomes: list[Outcome], outfile: str | None, upload: bool) -> int:
 
 
 def _write(
-    outcomes: list[Outcome], outfile: str | None, upload: bool, temporary: bool
+    outcomes: Iterable[Outcome], outfile: str | None, upload: bool, temporary: bool
 ) -> TransferError | None:
     ads = (result_ad(outcome, upload, temporary) for outcome in outcomes)
     try:

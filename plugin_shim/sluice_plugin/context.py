@@ -56,7 +56,7 @@ class Context:
     @cached_property
     def withheld(self) -> frozenset[str]:
         """What never goes up. A usual key that the job itself made is its output."""
-        brought = [name for name in USUAL_KEYS if name in self.job.input_names]
+        brought = set(USUAL_KEYS).intersection(self.job.input_names())
         return self.sandbox.bookkeeping | self.sandbox.keys(
             [NRAO_KEY, *brought, *self.settings.values_of("ssh.identity_file")]
         )

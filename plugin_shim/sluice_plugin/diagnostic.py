@@ -1,14 +1,15 @@
 """`-diagnostic`: what the plugin does, on standard error. HTCondor never asks for it."""
 
 import sys
+from collections.abc import Iterable
 
 from sluice import Event, FileDone, Retrying
 from sluice.errors import one_line
-from sluice_plugin.item import Item
+from sluice_plugin.item import Summary
 from sluice_plugin.results import shown
 
 
-def tell_plan(items: list[Item], upload: bool) -> None:
+def tell_plan(items: Iterable[Summary], upload: bool) -> None:
     for item in items:
         url, path = shown(item.ad, upload)
         _say(

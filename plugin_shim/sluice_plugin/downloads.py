@@ -1,21 +1,22 @@
 """Download ads as requests."""
 
 import contextlib
+import itertools
 import os
 import stat
-from dataclasses import replace
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sluice import Download, Kind, TransferError
 from sluice.errors import stopped_by
 from sluice_plugin import nodelocal, nraorsync
-from sluice_plugin.ads.input_file import FileAd
+from sluice_plugin.ads.input_file import FileAd, spooled
 from sluice_plugin.checkpoints.location import Checkpoint
 from sluice_plugin.checkpoints.restore import finish_restore, plan_restore
 from sluice_plugin.context import Context
 from sluice_plugin.earlier_files import earlier_files
 from sluice_plugin.inputs import brings_nothing, dropped_inputs
-from sluice_plugin.item import Item
+from sluice_plugin.item import Item, Items
 from sluice_plugin.job import scheme_of
 from sluice_plugin.pins import Pins
 from sluice_plugin.preflight import check_outputs
@@ -23,24 +24,26 @@ from sluice_plugin.sandbox import KNOWN_HOSTS, SETTINGS
 
 
 class Plan(NamedTuple):
-    items: list[Item]
+    items: Items
     superseded: frozenset[str] = frozenset()  # a checkpoint's files, which replace the inputs of their names
     other_inputs: frozenset[str] = frozenset()  # files that a download could replace, and must not
     checkpoint: Checkpoint | None = None
 
 
-def plan_downloads(ads: list[FileAd], context: Context) -> Plan:
+def plan_downloads(ads: Collection[FileAd], context: Context) -> Plan:
     """After any fault nothing is fetched: a job cannot run on a part of its input."""
-    ads = [*ads, *dropped_inputs(ads, context)]
-    checkpoint = Checkpoint.among(ads, context)
-    restored = plan_restore(filter(checkpoint.holds, ads), checkpoint) if checkpoint else []
-    inputs = [ad for ad in ads if not checkpoint.holds(ad)] if checkpoint else ads
+    if dropped := dropped_inputs(ads, context):
+        ads = spooled(itertools.chain(ads, dropped))
+    inputs, restored = ads, list[Item]()
+    if checkpoint := Checkpoint.among(ads, context):
+        restored = [*plan_restore(filter(checkpoint.holds, ads), checkpoint)]
+        inputs = spooled(itertools.filterfalse(checkpoint.holds, ads))
     earlier = earlier_files(inputs, context)
     superseded = frozenset(os.path.normpath(item.ad.path) for item in restored)
     superseded |= earlier if context.resumes else set()
     pins = Pins(ads, context)
     pins.check_common_files(ads)
-    items = []
+    items = Items()
     for ad in inputs:
         try:
             if ad.path in superseded:
@@ -48,14 +51,14 @@ def plan_downloads(ads: list[FileAd], context: Context) -> Plan:
             else:
                 items.append(_item(ad, pins, context))
         except TransferError as error:
-            return Plan([Item(other, error=error if other is ad else stopped_by(error)) for other in ads])
+            stopped = stopped_by(error)
+            return Plan(Items(Item(other, error=error if other == ad else stopped) for other in ads))
     for item in restored:
         _check_name(item.ad, context)
-    items += restored
+        items.append(item)
     if not context.sandbox.is_staging:
-        # First in the batch, so that a refused key is known before the inputs have moved.
-        items[0] = replace(items[0], requests=(*check_outputs(context), *items[0].requests))
-    nodelocal.release_sets([ad.url for ad in inputs], context)
+        items.lead_with(check_outputs(context))  # so that a refused key is known before the inputs have moved
+    nodelocal.release_sets(inputs, context)
     return Plan(items, superseded - context.protected, frozenset(earlier - superseded), checkpoint)
 
 

@@ -5,24 +5,25 @@ import filecmp
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sluice import Kind, TransferError
+from sluice.storage.hash_set import HashSet
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.job import CONTENTS, name_in_sandbox
 
 
-def earlier_files(ads: list[FileAd], context: Context) -> set[str]:
+def earlier_files(ads: Collection[FileAd], context: Context) -> set[str]:
     """Those that one of these downloads could replace."""
-    sandbox, job = context.sandbox, context.job
+    sandbox = context.sandbox
     names = set(os.listdir(sandbox.directory))
-    wanted = {sandbox.name(ad.path) for ad in ads}
+    wanted = {*names, *CONTENTS}.intersection(sandbox.name(ad.path) for ad in ads)
     if wanted.isdisjoint(CONTENTS):
         names &= wanted
     if names and not context.resumes:
-        urls = {ad.url for ad in ads}
-        others = [entry for entry in job.all_inputs if entry not in urls]
+        urls = HashSet(ad.url for ad in ads)
+        others = [entry for entry in context.job.all_inputs() if entry not in urls]
         brought = {name for entry in others for name in (name_in_sandbox(entry), entry.partition("/")[0])}
         if not any(name_in_sandbox(entry) in CONTENTS for entry in others):
             names &= brought

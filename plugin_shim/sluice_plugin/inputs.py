@@ -3,9 +3,12 @@
 Of the entries that end in the same text after their last slash, HTCondor passes on only the last, in silence.
 """
 
+import itertools
 import os
+from collections.abc import Callable, Collection, Iterable
 
 from sluice import Kind, TransferError
+from sluice.storage.hash_set import repeated
 from sluice.urls import redact, without_fragment
 from sluice_plugin import nodelocal
 from sluice_plugin.ads.input_file import FileAd
@@ -20,13 +23,18 @@ def brings_nothing(url: str) -> bool:
     return url.endswith(_CHECK_ONLY) or nodelocal.is_release(url)
 
 
-def dropped_inputs(ads: list[FileAd], context: Context) -> list[FileAd]:
+def dropped_inputs(ads: Collection[FileAd], context: Context) -> list[FileAd]:
     """Ads for the URLs that HTCondor left out. Raises TransferError if the job cannot have all its inputs."""
-    job, passed = context.job, {ad.url for ad in ads}
+    job = context.job
     # Where they cannot be shared, common files come with the job's own.
-    common = [entry for catalog in job.catalogs if not passed.isdisjoint(catalog) for entry in catalog]
-    entries = common if context.sandbox.is_staging else [*job.inputs, *common]
-    _check_names(job.all_inputs, context)
+    common = [entry for catalog in job.catalogs if _those_passed(catalog, ads) for entry in catalog]
+
+    def all_entries() -> Iterable[str]:
+        return common if context.sandbox.is_staging else itertools.chain(job.inputs(), common)
+
+    _check_names(context)
+    entries = _those_sharing(_ending, all_entries)
+    passed = _those_passed(entries, ads)
     last = {_ending(entry): entry for entry in entries if scheme_of(entry) or _ending(entry) not in CONTENTS}
     dropped = []
     for url in dict.fromkeys(filter(scheme_of, entries)):
@@ -43,14 +51,24 @@ def dropped_inputs(ads: list[FileAd], context: Context) -> list[FileAd]:
     return dropped
 
 
+def _those_passed(entries: list[str], ads: Iterable[FileAd]) -> set[str]:
+    return set(entries).intersection(ad.url for ad in ads) if entries else set()
+
+
+def _those_sharing(key: Callable[[str], str], entries: Callable[[], Iterable[str]]) -> list[str]:
+    """Only entries that share their key can clash, and of a long list only those are kept."""
+    shared = repeated(map(key, entries()))
+    return [entry for entry in entries() if key(entry) in shared] if shared else []
+
+
 def _ending(entry: str) -> str:
     return entry.rpartition("/")[2]
 
 
-def _check_names(entries: list[str], context: Context) -> None:
+def _check_names(context: Context) -> None:
     named: dict[str, str] = {}
     keeps_paths = context.job.ad.flag("PreserveRelativePaths")
-    for entry in entries:
+    for entry in _those_sharing(name_in_sandbox, context.job.all_inputs):
         name = name_in_sandbox(entry)
         if name in CONTENTS or brings_nothing(entry):
             continue

@@ -1,8 +1,10 @@
 """What HTCondor tells a plugin about the job and its slot."""
 
+import itertools
 import os
 import pwd
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sluice import TransferError
@@ -50,33 +52,31 @@ class Job:
         except TransferError:
             return False
 
-    @property
-    def input_names(self) -> set[str]:
+    def input_names(self) -> Iterator[str]:
         """The names that the job's executable and inputs have in the sandbox."""
-        return set(map(name_in_sandbox, [self.ad.text("Cmd") or "", *self.all_inputs]))
+        return map(name_in_sandbox, itertools.chain([self.ad.text("Cmd") or ""], self.all_inputs()))
 
-    @property
-    def inputs(self) -> list[str]:
+    def inputs(self) -> Iterator[str]:
         """All that HTCondor is to bring for this job alone, in its order."""
-        entries = self.file_list("TransferInput")
+        yield from self.ad.entries("TransferInput")
         for attribute, switch in (("In", "TransferIn"), ("Cmd", "TransferExecutable")):
             if (
                 (path := self.ad.text(attribute))
                 and path != os.devnull
                 and self.ad.flag(switch, default=True)
             ):
-                entries.append(path)
+                yield path
         # A site's protected URLs are moved to an attribute for each transfer queue.
-        return entries + [url for name in self.ad.names("TransferInputFrom_") for url in self.file_list(name)]
+        for name in self.ad.names("TransferInputFrom_"):
+            yield from self.ad.entries(name)
 
     @property
     def catalogs(self) -> list[list[str]]:
         """The lists of its common files. Each has a call of its own, and a container image is a list."""
         return [self.file_list(name) for name in ("CommonInputFiles", *self.ad.names("_x_catalog_"))]
 
-    @property
-    def all_inputs(self) -> list[str]:
-        return [*self.inputs, *(entry for catalog in self.catalogs for entry in catalog)]
+    def all_inputs(self) -> Iterator[str]:
+        return itertools.chain(self.inputs(), *self.catalogs)
 
     @property
     def resumes(self) -> bool:
@@ -97,7 +97,7 @@ class Job:
         return remaps
 
     def file_list(self, name: str) -> list[str]:
-        return [entry.strip() for entry in (self.ad.text(name) or "").split(",") if entry.strip()]
+        return [*self.ad.entries(name)]
 
 
 def name_in_sandbox(entry: str) -> str:

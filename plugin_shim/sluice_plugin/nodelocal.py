@@ -2,9 +2,11 @@
 
 import contextlib
 import re
+from collections.abc import Collection, Iterable
 
 from sluice import Kind, TransferError
 from sluice.urls import escape
+from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.job import Job
 
@@ -39,16 +41,16 @@ def is_release(url: str) -> bool:
     return bool(_RELEASE.fullmatch(url))
 
 
-def release_sets(urls: list[str], context: Context) -> None:
+def release_sets(ads: Collection[FileAd], context: Context) -> None:
     """Carry out each `nodelocal://NAME/.sluice-release`. With no name, all sets of the job's scope go."""
-    names = {asked[1] for asked in map(_RELEASE.fullmatch, urls) if asked}
+    names = {asked[1] for ad in ads if (asked := _RELEASE.fullmatch(ad.url))}
     if not names:
         return
     prefix = _prefix(context.job)
     if "" in names and not prefix:
         why = "nodelocal:///.sluice-release names no set"
         raise TransferError(Kind.INVALID, f"{why}; write nodelocal://NAME/.sluice-release")
-    _check_unread(names, urls)
+    _check_unread(names, (ad.url for ad in ads))
     if context.job.shares_account:  # nothing was kept, and what is there is not this person's
         return
     from sluice.nodelocal.sets import Sets
@@ -59,7 +61,7 @@ def release_sets(urls: list[str], context: Context) -> None:
                 sets.release(kept)
 
 
-def _check_unread(released: set[str], urls: list[str]) -> None:
+def _check_unread(released: set[str], urls: Iterable[str]) -> None:
     for url in urls:
         if (start := _SET.match(url)) and not is_release(url):
             name = url[start.end() :].partition("/")[0]

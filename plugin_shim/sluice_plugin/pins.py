@@ -1,11 +1,14 @@
 """Checksums that the user has pinned: in `+SluiceChecksums`, or in a URL, as in `sha256-HEX+https://`."""
 
+import itertools
 import os
 import re
+from collections.abc import Iterable
 
 from sluice import Kind, TransferError
 from sluice.errors import local_errors
 from sluice.storage.checksums import DIGEST_SIZES, FileHash, parse_checksum
+from sluice.storage.hash_set import HashSet
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.job import name_in_sandbox
@@ -15,7 +18,7 @@ _IN_URL = re.compile(rf"({'|'.join(DIGEST_SIZES)})-([0-9a-f]+)\+", re.IGNORECASE
 
 
 class Pins:
-    def __init__(self, ads: list[FileAd], context: Context) -> None:
+    def __init__(self, ads: Iterable[FileAd], context: Context) -> None:
         self._context = context
         self._by_name = _listed(ads, context)
 
@@ -30,13 +33,13 @@ class Pins:
             raise TransferError(Kind.INVALID, f"{why}; keep one")
         return ad.url[pin.end() :], checksum
 
-    def check_common_files(self, ads: list[FileAd]) -> None:
+    def check_common_files(self, ads: Iterable[FileAd]) -> None:
         """They may have been fetched for another job, which had other pins."""
         job = self._context.job
         if not self._by_name or self._context.sandbox.is_staging:
             return
         common = {name_in_sandbox(entry) for catalog in job.catalogs for entry in catalog}
-        for name in (common & self._by_name.keys()) - {os.path.basename(ad.path) for ad in ads}:
+        for name in (common & self._by_name.keys()).difference(os.path.basename(ad.path) for ad in ads):
             algorithm, pinned = parse_checksum(self._by_name[name])
             path = self._context.sandbox.path(name)
             with local_errors(path), open(path, "rb") as file:
@@ -47,13 +50,13 @@ class Pins:
                 raise TransferError(Kind.CORRUPT, f"{why}, but the pinned checksum is {pinned}")
 
 
-def _listed(ads: list[FileAd], context: Context) -> dict[str, str]:
+def _listed(ads: Iterable[FileAd], context: Context) -> dict[str, str]:
     pins = context.job.file_list("SluiceChecksums")
     if not pins:
         return {}
     # HTCondor may split a job's inputs among several calls.
-    urls = filter(context.serves, context.job.all_inputs)
-    names = {*map(name_in_sandbox, urls), *(os.path.basename(ad.path) for ad in ads)}
+    urls = filter(context.serves, context.job.all_inputs())
+    names = HashSet(itertools.chain(map(name_in_sandbox, urls), (os.path.basename(ad.path) for ad in ads)))
     checksums: dict[str, str] = {}
     for pin in pins:
         name, _, checksum = map(str.strip, pin.rpartition("="))

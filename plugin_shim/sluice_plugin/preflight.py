@@ -1,5 +1,6 @@
 """Faults that would lose a job's output, found while its input is fetched."""
 
+import itertools
 import os
 
 from sluice import Kind, Probe, TransferError
@@ -49,7 +50,9 @@ def _check_checkpoints(context: Context) -> None:
 
 
 def _an_output(context: Context) -> str:
-    names = [*nraorsync.output_names(context), *context.job.file_list("TransferOutput"), STDOUT]
+    names = itertools.chain(
+        nraorsync.output_names(context), context.job.ad.entries("TransferOutput"), [STDOUT]
+    )
     return next(filter(None, map(os.path.basename, names)))
 
 

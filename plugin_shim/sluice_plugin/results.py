@@ -1,30 +1,30 @@
 """Result ads. HTCondor's history drops an attribute that is unknown or of the wrong type."""
 
 import functools
+import itertools
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from sluice import Kind, Probe, Result, TransferError
+from sluice import Kind, Probe, Result, Results, TransferError
 from sluice.errors import HttpAnswer
 from sluice.urls import redact, without_fragment
 from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.ads.output_file import quote
 from sluice_plugin.failures import failure_attributes
-from sluice_plugin.item import Item
+from sluice_plugin.item import Items, Summary
 from sluice_plugin.job import scheme_of
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    item: Item
+class Outcome(NamedTuple):
+    item: Summary
     results: Sequence[Result] = ()
 
     @property
     def error(self) -> TransferError | None:
         errors = [_explained(it, it.error, self.item.error) for it in self.results if it.error]
-        return min(errors, key=lambda error: error.kind is Kind.STOPPED, default=self.item.error)
+        return min(errors, key=lambda error: error.kind is Kind.STOPPED) if errors else self.item.error
 
     @property
     def errors(self) -> list[TransferError]:
@@ -35,6 +35,19 @@ class Outcome:
         """It failed, and was not only stopped because another did."""
         error = self.error
         return error is not None and error.kind is not Kind.STOPPED
+
+
+class Outcomes:
+    """They can be read any number of times."""
+
+    def __init__(self, items: Items, results: Results | None = None) -> None:
+        self.ok = not items.has_errors and (results is None or results.ok)
+        self._items = items
+        self._results: Iterable[Result] = results or ()
+
+    def __iter__(self) -> Iterator[Outcome]:
+        results = iter(self._results)
+        return (Outcome(item, [*itertools.islice(results, item.requests)]) for item in self._items)
 
 
 def _explained(result: Result, error: TransferError, planned: TransferError | None) -> TransferError:
@@ -99,7 +112,7 @@ def _answer(http: HttpAnswer | None) -> str:
 
 def shown(ad: FileAd, upload: bool) -> tuple[str, str]:
     """The URL and the path, less their secrets. A `?`, `#` or `@` in an output's own name hides none."""
-    if not any(mark in ad.url for mark in "?#@"):
+    if not ("?" in ad.url or "#" in ad.url or "@" in ad.url):
         return ad.url, ad.path
     if not upload:
         return redact(ad.url), without_fragment(ad.path, ad.url)

@@ -1,7 +1,7 @@
 """Upload ads as requests."""
 
 import os
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 
 from sluice import TransferError, Upload
 from sluice_plugin import nodelocal, nraorsync
@@ -10,31 +10,31 @@ from sluice_plugin.checkpoints.location import Checkpoint
 from sluice_plugin.checkpoints.save import plan_save
 from sluice_plugin.context import Context
 from sluice_plugin.directories import unnamed_directories
-from sluice_plugin.item import Item
+from sluice_plugin.item import Item, Items
 from sluice_plugin.urls import below, is_http
 
 
-def plan_uploads(ads: list[FileAd], context: Context) -> list[Item]:
+def plan_uploads(ads: Collection[FileAd], context: Context) -> Items:
     """A fault fails only its own ad: the sandbox is about to go, so every other output gets its chance."""
-    if checkpoint := Checkpoint.holding(ads[0].url, context):
-        return plan_save(ads, checkpoint)
+    if checkpoint := Checkpoint.holding(next(iter(ads)).url, context):
+        return Items(plan_save(ads, checkpoint))
     directories = unnamed_directories(ads, context)
-    planner = _Planner([*ads, *directories], context)
-    items = nraorsync.add_outputs([planner.item(ad) for ad in ads], context)
+    planner = _Planner((ads, directories), context)
+    items = Items(nraorsync.add_outputs(ads, planner.item, context))
     # They go in the first ad, since each result becomes a file in HTCondor's counts.
     for_directories = [planner.added_directory(ad) for ad in directories]
-    added = [request for item in for_directories for request in item.requests]
-    error = next((item.error for item in (items[0], *for_directories) if item.error), None)
-    return [replace(items[0], requests=(*added, *items[0].requests), error=error), *items[1:]]
+    added = (request for item in for_directories for request in item.requests)
+    items.lead_with(added, next((item.error for item in for_directories if item.error), None))
+    return items
 
 
 class _Planner:
-    def __init__(self, ads: list[FileAd], context: Context) -> None:
+    def __init__(self, lists: Sequence[Iterable[FileAd]], context: Context) -> None:
         self._context = context
         self._keep = context.job.keeps_outputs
         self._typed = set(context.job.remaps.values())
-        self._parents = {ad.path.rpartition("/")[0] for ad in ads}
-        self._directories = {ad.path: ad for ad in ads if ad.path in self._parents}
+        self._parents = {ad.path.rpartition("/")[0] for ads in lists for ad in ads}
+        self._directories = {ad.path: ad for ads in lists for ad in ads if ad.path in self._parents}
 
     def item(self, ad: FileAd) -> Item:
         return self._item(ad, whole_tree=ad.path not in self._parents and os.path.isdir(ad.path))

@@ -25,7 +25,7 @@ def plan(*typed, asked=None):
 
     settings = Settings(nraorsync=Nraorsync("mover"))
     *sources, destination = (parse_place(text, settings) for text in typed)
-    return requests_for(copies_of(sources, destination, ask), None)
+    return [*requests_for(copies_of(sources, destination, ask), None)]
 
 
 @pytest.mark.parametrize(

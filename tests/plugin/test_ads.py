@@ -27,7 +27,7 @@ def read(tmp_path_factory):
 
     def read(text):
         path.write_bytes(text)
-        return read_file_ads(str(path))
+        return [*read_file_ads(str(path))]
 
     return read
 
@@ -35,7 +35,7 @@ def read(tmp_path_factory):
 @pytest.mark.parametrize("capture", sorted(CAPTURES.glob("*.infile")), ids=lambda path: path.stem)
 def test_captures_read_as_htcondor_reads_them(capture):
     expected = [(ad["Url"], ad["LocalFileName"]) for ad in classad2.parseAds(capture.read_text())]
-    assert read_file_ads(str(capture)) == expected != []
+    assert [*read_file_ads(str(capture))] == expected != []
 
 
 @seeded

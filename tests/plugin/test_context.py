@@ -29,8 +29,8 @@ def test_the_slot_bounds_the_engine(context_with):
 
 @pytest.mark.parametrize(("lines", "kept"), [("", False), ("SluiceKeepOutputs = True", True)])
 def test_a_job_can_ask_that_its_outputs_be_kept(context_with, tmp_path, lines, kept):
-    (item,) = plan_uploads([FileAd("https://localhost/a", f"{tmp_path}/a")], context_with(lines))
-    assert [request.keep for request in item.requests] == [kept]
+    items = plan_uploads([FileAd("https://localhost/a", f"{tmp_path}/a")], context_with(lines))
+    assert [request.keep for request in items.requests()] == [kept]
 
 
 @pytest.mark.parametrize(("seconds", "timeout"), [(1, 60), (600, 600)])

@@ -116,7 +116,7 @@ def test_only_a_call_with_no_permanent_failure_is_marked_temporary(starter, site
 
 def test_a_crash_still_writes_an_ad_for_each_file_and_leaks_nothing(starter, disk):
     code = """import sluice, sluice_plugin.main
-sluice.transfer_blocking = lambda *_, **__: {}["5ecret"]
+sluice.transfer_many = lambda *_, **__: {}["5ecret"]
 sluice_plugin.main.main()"""
     starter.command = [sys.executable, "-c", code]
     call = starter.download(disk.url("a"), disk.url("b"))

@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import click
 
 import sluice
-from sluice import Kind, Result, Settings, TransferError, Upload
+from sluice import Kind, Results, Settings, TransferError, Upload
 from sluice.workers import loop
 from sluice_cli.cp.plan import Copy, copies_into, copies_of, copies_under, requests_for
 from sluice_cli.cp.reports import Json, Lines, Report
@@ -64,12 +64,14 @@ def cp(
 
         report = Bars(uploading=uploading, verbose=verbose)
     with contextlib.closing(report):
-        results = sluice.transfer_blocking(requests, settings, options=options, on_event=report.on_event)
+        results = loop.run(
+            sluice.transfer_many(requests, settings, options=options, on_event=report.on_event)
+        )
     report.finish(results)
     sys.exit(_conclude(results))
 
 
-def _copies(operands: Sequence[str], files_from: str | None, settings: Settings) -> list[Copy]:
+def _copies(operands: Sequence[str], files_from: str | None, settings: Settings) -> Collection[Copy]:
     *sources, destination = (parse_place(typed, settings) for typed in operands)
     if files_from is None:
         if not sources:
@@ -81,7 +83,7 @@ def _copies(operands: Sequence[str], files_from: str | None, settings: Settings)
     if sources:
         return copies_under(sources[0], listed, destination)
     # A list may have one line today and two tomorrow, so its destination is always a directory.
-    return copies_into(destination, [parse_place(typed, settings) for typed in listed])
+    return copies_into(destination, (parse_place(typed, settings) for typed in listed))
 
 
 def _is_directory(remote: Remote, settings: Settings) -> bool:
@@ -94,8 +96,8 @@ def _is_directory(remote: Remote, settings: Settings) -> bool:
         raise
 
 
-def _conclude(results: Sequence[Result]) -> Status:
-    kinds = {result.error.kind for result in results if result.error}
+def _conclude(results: Results) -> Status:
+    kinds = set() if results.ok else {result.error.kind for result in results if result.error}
     if Kind.INTERRUPTED in kinds:
         complain("run the same command again to resume")
         return Status.INTERRUPTED

@@ -1,17 +1,22 @@
 """Where each source lands. The rules are rsync's, under which running a command again changes no target."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from sluice import Download, Request, Upload
+from sluice.model import pack_request, unpack_request
 from sluice.storage.checksums import parse_checksum
+from sluice.storage.hash_set import repeated
+from sluice.storage.spool import PackedSpool, Spool
 from sluice_cli.places import Local, Place, Remote, as_url
 from sluice_cli.status import misuse
 
 Copy = tuple[Place, Place]
 
 
-def copies_of(sources: Sequence[Place], destination: Place, ask: Callable[[Remote], bool]) -> list[Copy]:
+def copies_of(
+    sources: Sequence[Place], destination: Place, ask: Callable[[Remote], bool]
+) -> Collection[Copy]:
     """`ask` says whether a URL is a directory. It costs a connection, so it is the last resort."""
 
     def is_directory(place: Place) -> bool:
@@ -28,16 +33,16 @@ def copies_of(sources: Sequence[Place], destination: Place, ask: Callable[[Remot
     return copies_into(destination, sources)
 
 
-def copies_into(directory: Place, sources: Sequence[Place]) -> list[Copy]:
+def copies_into(directory: Place, sources: Iterable[Place]) -> Collection[Copy]:
     if isinstance(directory, Local) and os.path.isfile(directory.path.rstrip("/")):
         raise misuse(f"{directory} is a file, but these sources need a directory as their destination")
-    return [(source, _inside(directory, source)) for source in sources]
+    return Spool((source, _inside(directory, source)) for source in sources)
 
 
-def copies_under(base: Place, names: Sequence[str], destination: Place) -> list[Copy]:
+def copies_under(base: Place, names: Iterable[str], destination: Place) -> Collection[Copy]:
     """Each name is a path under `base`, and keeps that path under `destination`."""
     _check_direction(base, destination)
-    copies: list[Copy] = []
+    copies = Spool[Copy]()
     for name in names:
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if ".." in parts or "://" in name:
@@ -48,17 +53,31 @@ def copies_under(base: Place, names: Sequence[str], destination: Place) -> list[
     return copies
 
 
-def requests_for(copies: Sequence[Copy], checksum: str | None) -> list[Request]:
-    distinct = list(dict.fromkeys(copies))
+def requests_for(copies: Collection[Copy], checksum: str | None) -> Collection[Request]:
     if checksum is not None:
         parse_checksum(checksum)  # an empty one, from a script's unset variable, must not pass for none
-        if len(distinct) != 1 or isinstance(distinct[0][1], Remote):
+        distinct = set(copies)
+        if len(distinct) != 1 or isinstance(distinct.pop()[1], Remote):
             raise misuse("--checksum is for one file with a local destination")
+    requests = (_request(source, target, checksum) for source, target in _distinct(copies))
+    return PackedSpool(pack_request, unpack_request, requests)
+
+
+def _distinct(copies: Collection[Copy]) -> Iterator[Copy]:
+    """Of a long list, only the copies that share a target are remembered."""
+    shared = repeated(target for _, target in copies)
+    seen: set[Copy] = set()
     claimed: dict[Place, Place] = {}
-    for source, target in distinct:
-        if source.name is not None and claimed.setdefault(target, source) != source:
-            raise misuse(f"{claimed[target]} and {source} would both become {target}; copy them separately")
-    return [_request(source, target, checksum) for source, target in distinct]
+    for source, target in copies:
+        if target in shared:
+            if (source, target) in seen:
+                continue
+            seen.add((source, target))
+            if source.name is not None and claimed.setdefault(target, source) != source:
+                raise misuse(
+                    f"{claimed[target]} and {source} would both become {target}; copy them separately"
+                )
+        yield source, target
 
 
 def _request(source: Place, target: Place, checksum: str | None) -> Request:

@@ -1,17 +1,18 @@
 """What `cp` prints when it draws no bars: plain lines, or JSON."""
 
 import dataclasses
+import itertools
 import json
 import os
 import sys
 import time
-from collections.abc import Sequence
 
 import click
 
-from sluice import Event, FileDone, Progress, Result, Retrying, TransferError, Upload
+from sluice import Event, FileDone, Progress, Results, Retrying, TransferError, Upload
 from sluice.config.units import format_duration, format_rate, format_size
 from sluice.errors import one_line
+from sluice.storage.hash_set import HashSet
 from sluice.urls import redact
 from sluice_cli.status import complain
 
@@ -31,10 +32,10 @@ class Report:
     def close(self) -> None:
         pass
 
-    def finish(self, results: Sequence[Result]) -> None:
+    def finish(self, results: Results) -> None:
         notes = (note for result in results for note in result.notes)
-        errors = (str(result.error) for result in results if result.error)
-        for message in dict.fromkeys((*notes, *errors)):
+        errors = (str(result.error) for result in (() if results.ok else results) if result.error)
+        for message in filter(HashSet().add, itertools.chain(notes, errors)):
             complain(message)
 
     def due(self, interval: float) -> bool:
@@ -65,14 +66,16 @@ class Lines(Report):
         source, target = (done.path, done.url) if self._uploading else (done.url, done.path)
         return one_line(f"{source} -> {target} ({format_size(done.size)})")
 
-    def finish(self, results: Sequence[Result]) -> None:
+    def finish(self, results: Results) -> None:
         super().finish(results)
-        files, size = sum(result.files for result in results), sum(result.size for result in results)
+        files = size = moved = 0
+        for result in results:
+            files, size, moved = files + result.files, size + result.size, moved + result.moved
         amount = f"{files} file{'' if files == 1 else 's'}, {format_size(size)}"
-        seconds, moved = time.monotonic() - self._started, sum(result.moved for result in results)
+        seconds = time.monotonic() - self._started
         if self._dry_run:
             click.echo(f"Would copy {amount}", err=True)
-        elif files or all(result.ok for result in results):
+        elif files or results.ok:
             pace = f"{format_size(moved)} moved in {format_duration(seconds)}, {format_rate(moved / seconds)}"
             click.echo(f"Copied {amount} ({pace})", err=True)
 
@@ -89,7 +92,7 @@ class Json(Report):
         else:
             _write_object("retry", url=event.url, delay=event.delay, error=_error_object(event.error))
 
-    def finish(self, results: Sequence[Result]) -> None:
+    def finish(self, results: Results) -> None:
         for result in results:
             figures = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
             request = figures.pop("request")

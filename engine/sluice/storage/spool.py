@@ -4,7 +4,7 @@ import contextlib
 import os
 import weakref
 from array import array
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 BLOCK_ITEMS = 64
@@ -116,6 +116,25 @@ class Spool[T](Collection[T]):
         stored, self._loose, self._count = state
         for block in stored:
             self._add_block(block)
+
+
+class PackedSpool[T](Collection[T]):
+    """A spool that stores each item as what `pack` makes of it."""
+
+    def __init__[Packed](
+        self, pack: Callable[[T], Packed], unpack: Callable[[Packed], T], items: Iterable[T] = ()
+    ) -> None:
+        self._spool = Spool[Any](map(pack, items))
+        self._unpack: Callable[[Any], T] = unpack
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._unpack, self._spool)
+
+    def __len__(self) -> int:
+        return len(self._spool)
+
+    def __contains__(self, item: object) -> bool:
+        return any(it == item for it in self)
 
 
 class Spools[K, T]:

@@ -3,16 +3,18 @@
 import itertools
 import os
 import re
+from collections.abc import Collection, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from sluice import Kind, TransferError
+from sluice.storage.spool import PackedSpool
 from sluice_plugin.ads.evaluate import evaluate_new
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 1_000_000
 MAX_AD_BYTES = 64 << 10  # classad2 recurses, and a few hundred kB of operators overflow its stack
 
-_STEP = 1 << 20
+_STEP = 4 * MAX_AD_BYTES
 # What HTCondor writes: escapes only for a quote, a backslash and bytes other than NUL.
 _STRING = rb'"((?:[^"\\\0]++|\\["\\]|\\(?!000)[0-3][0-7][0-7])*+)"'
 _PLAIN_AD = re.compile(rb"\[ Url = %b; LocalFileName = %b \]\s*+" % (_STRING, _STRING), re.IGNORECASE)
@@ -25,44 +27,57 @@ class FileAd(NamedTuple):
     path: str
 
 
-def read_file_ads(path: str) -> list[FileAd]:
+def spooled(ads: Iterable[FileAd]) -> Collection[FileAd]:
+    return PackedSpool(tuple, FileAd._make, ads)
+
+
+def read_file_ads(path: str) -> Collection[FileAd]:
     """Raises TransferError unless the whole file is understood: a lost ad would be a lost file."""
-    text = _read(path)
-    ads: list[FileAd] = []
-    position = _skip_gap(text, 0)
-    while position < len(text):
-        if plain := _PLAIN_AD.match(text, position, position + MAX_AD_BYTES):
-            ad: FileAd | None = FileAd(_unescape(plain[1]), _unescape(plain[2]))
-            position = plain.end()
-        else:
-            try:
-                ad, position = _read_any_ad(text, position)
-            except ValueError as why:
-                raise _unusable(path, f"the ad at byte {position} {why}") from None
-        if ad:
-            ads.append(ad)
-        if len(ads) > MAX_FILES:
-            raise _unusable(path, f"it lists over {MAX_FILES:,} files; name their directory instead")
+    try:
+        with open(path, "rb") as file:
+            ads = spooled(itertools.islice(_ads(_steps(file)), MAX_FILES + 1))
+    except OSError as error:
+        raise _unusable(path, str(error.strerror)) from None
+    except ValueError as why:
+        raise _unusable(path, str(why)) from None
+    if len(ads) > MAX_FILES:
+        raise _unusable(path, f"it lists over {MAX_FILES:,} files; name their directory instead")
     return ads
 
 
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-            text = b"" if too_large else _read_up_to(file, MAX_BYTES + 1)
-    except OSError as error:
-        raise _unusable(path, str(error.strerror)) from None
-    if too_large or len(text) > MAX_BYTES:
-        raise _unusable(path, f"it is larger than {MAX_BYTES >> 20} MiB; name a directory, not its files")
-    if not text or text.isspace():
-        raise _unusable(path, "it is empty")
-    return text.removeprefix(b"\xef\xbb\xbf")
+def _steps(file: BinaryIO) -> Iterator[bytes]:
+    size, is_blank = 0, True
+    too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
+    while step := file.read(_STEP):
+        size += len(step)
+        if too_large or size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB; name a directory, not its files")
+        is_blank = is_blank and step.isspace()
+        yield step
+    if is_blank:
+        raise ValueError("it is empty")
 
 
-def _read_up_to(file: BinaryIO, most: int) -> bytes:
-    """One `read` would first allocate that much."""
-    return b"".join(itertools.islice(iter(lambda: file.read(_STEP), b""), most // _STEP + 1))
+def _ads(steps: Iterator[bytes]) -> Iterator[FileAd]:
+    """`text` has at least the longest ad ahead of `position`, unless the file ends sooner."""
+    text, position, dropped = next(steps).removeprefix(b"\xef\xbb\xbf"), 0, 0
+    while True:
+        if len(text) - position < MAX_AD_BYTES and (step := next(steps, b"")):
+            text, position, dropped = text[position:] + step, 0, dropped + position
+        if position == len(text):
+            return
+        if plain := _PLAIN_AD.match(text, position, position + MAX_AD_BYTES):
+            yield FileAd(_unescape(plain[1]), _unescape(plain[2]))
+            position = plain.end()
+            continue
+        if b"/" in text[position : _skip_gap(text, position) + 1] and (rest := b"".join(steps)):
+            text += rest  # a comment may have any length; HTCondor writes none
+        try:
+            ad, position = _read_any_ad(text, position)
+        except ValueError as why:
+            raise ValueError(f"the ad at byte {dropped + position} {why}") from None
+        if ad:
+            yield ad
 
 
 def _read_any_ad(text: bytes, start: int) -> tuple[FileAd | None, int]:

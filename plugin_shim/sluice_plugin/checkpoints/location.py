@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sluice.urls import escape
@@ -29,7 +30,7 @@ class Checkpoint(NamedTuple):
         return cls(context, start[0], start[1], is_signed) if start else None
 
     @classmethod
-    def among(cls, ads: list[FileAd], context: Context) -> Checkpoint | None:
+    def among(cls, ads: Iterable[FileAd], context: Context) -> Checkpoint | None:
         if not _destination(context):
             return None
         return next(filter(None, (cls.holding(ad.url, context) for ad in ads)), None)

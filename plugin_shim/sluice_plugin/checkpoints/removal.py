@@ -51,7 +51,7 @@ def _like_its_sandbox(job: Job) -> Iterator[Sandbox]:
     os.environ.update(HOME=account.pw_dir, LOGNAME=account.pw_name)  # ours are a daemon's
     if proxy := job.ad.text("x509userproxy"):
         os.environ["X509_USER_PROXY"] = os.path.join(submitted_from, proxy)
-    inputs = {name_in_sandbox(entry): entry for entry in job.all_inputs if not scheme_of(entry)}
+    inputs = {name_in_sandbox(entry): entry for entry in job.all_inputs() if not scheme_of(entry)}
     with tempfile.TemporaryDirectory(prefix="sluice-") as directory:
         os.chdir(directory)
         for name in inputs.keys() - {*CONTENTS, ".."}:

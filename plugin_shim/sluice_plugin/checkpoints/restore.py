@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sluice import Download
 from sluice.errors import local_errors
@@ -17,7 +17,7 @@ _SECOND = 10**9
 _AFTER_THE_DATES_ARE_NOTED = 0.8  # the starter notes them when its transfer process ends, and then waits 1 s
 
 
-def plan_restore(ads: Iterable[FileAd], checkpoint: Checkpoint) -> list[Item]:
+def plan_restore(ads: Iterable[FileAd], checkpoint: Checkpoint) -> Iterator[Item]:
     """Each file is pinned to the manifest. HTCondor skips its own check in a pool that runs as root."""
     with local_errors(checkpoint.manifest):
         digests = {os.path.normpath(name): it for name, it in read_manifest(checkpoint.manifest).items()}
@@ -31,7 +31,7 @@ def plan_restore(ads: Iterable[FileAd], checkpoint: Checkpoint) -> list[Item]:
         digest = digests.get(os.path.normpath(stored))
         return Item(FileAd(ad.url, path), (Download(url, path, digest and f"sha256:{digest}"),))
 
-    return [item(ad) for ad in ads]
+    return map(item, ads)
 
 
 def finish_restore(paths: Iterable[str], checkpoint: Checkpoint) -> None:

@@ -1,5 +1,7 @@
 """A checkpoint's upload."""
 
+from collections.abc import Iterable, Iterator
+
 from sluice import TransferError, Upload
 from sluice.errors import local_errors
 from sluice_plugin.ads.input_file import FileAd
@@ -12,7 +14,7 @@ from sluice_plugin.sandbox import KNOWN_HOSTS, SETTINGS
 _LEFT_OUT = "left out: keys, settings and HTCondor's own files are no part of a checkpoint"
 
 
-def plan_save(ads: list[FileAd], checkpoint: Checkpoint) -> list[Item]:
+def plan_save(ads: Iterable[FileAd], checkpoint: Checkpoint) -> Iterator[Item]:
     """HTCondor takes the manifest after this call, and restores all that it lists. So it is corrected."""
     context = checkpoint.context
     trusted = {context.sandbox.path(SETTINGS), context.sandbox.path(KNOWN_HOSTS)}
@@ -39,4 +41,4 @@ def plan_save(ads: list[FileAd], checkpoint: Checkpoint) -> list[Item]:
             saved = {stored_name(name): digest for name, digest in saved.items()}
         if saved != listed:
             write_manifest(checkpoint.manifest, saved or NOTHING_STORED)
-    return [item(ad) for ad in ads]
+    return map(item, ads)

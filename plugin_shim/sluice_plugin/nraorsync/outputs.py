@@ -3,10 +3,11 @@
 import contextlib
 import glob
 import os
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
 
 from sluice import Kind, TransferError, Upload
 from sluice.errors import one_line
+from sluice_plugin.ads.input_file import FileAd
 from sluice_plugin.context import Context
 from sluice_plugin.item import Item
 from sluice_plugin.nraorsync.rescue import new_files, rescue_folder
@@ -49,24 +50,24 @@ def check_submit_file(context: Context) -> None:
         raise TransferError(Kind.INVALID, fault)
 
 
-def add_outputs(items: list[Item], context: Context) -> list[Item]:
+def add_outputs(ads: Collection[FileAd], plan: Callable[[FileAd], Item], context: Context) -> Iterator[Item]:
     """Give the standard streams their real names, and fold the listed outputs into one of the ads."""
     destination = _destination(context)
     if not is_nraorsync(destination):
-        return items
-    # A checkpoint's URLs have other endings, and its upload is not the job's last.
-    name = context.sandbox.name
-    final = [n for n, item in enumerate(items) if item.ad.url == f"{destination}/{name(item.ad.path)}"]
-    if not final:
-        return items
+        yield from map(plan, ads)
+        return
+
+    def is_final(ad: FileAd) -> bool:
+        """A checkpoint's URLs have other endings, and its upload is not the job's last."""
+        return ad.url == f"{destination}/{context.sandbox.name(ad.path)}"
+
     streams = {context.sandbox.path(STDOUT), context.sandbox.path(STDERR)}
-    for n in final:
-        if os.path.normpath(items[n].ad.path) in streams:
-            items[n] = replace(items[n], requests=())
     # The last, because a hold reason may show only the last ad that failed.
-    if not items[final[-1]].error:
-        items[final[-1]] = _with_outputs(items[final[-1]], context)
-    return items
+    last = max((number for number, ad in enumerate(ads) if is_final(ad)), default=None)
+    for number, item in enumerate(map(plan, ads)):
+        if is_final(item.ad) and os.path.normpath(item.ad.path) in streams:
+            item = item._replace(requests=())
+        yield _with_outputs(item, context) if number == last and not item.error else item
 
 
 def _with_outputs(item: Item, context: Context) -> Item:

@@ -23,7 +23,7 @@ def rescue_folder(context: Context) -> str:
 
 def new_files(context: Context) -> list[str]:
     """Names, relative to the sandbox, of what the job made, renamed or changed."""
-    sandbox, inputs = context.sandbox, context.job.input_names
+    sandbox, inputs = context.sandbox, set(context.job.input_names())
     arrived = max((os.stat(mark).st_ctime_ns for mark in sandbox.existing(INPUTS_ARRIVED)), default=0)
     # The starter sets the executable's mode after the inputs have arrived.
     left_out = context.withheld | {sandbox.path(os.path.basename(context.job.ad.text("Cmd") or ""))}
