@@ -144,12 +144,25 @@ async def test_ssh_works_if_the_connection_lacks_a_part(far, here, monkeypatch, 
 
 @pytest.mark.parametrize("name", [None, "_accept_data", "_recv_state", "_recv_window"])
 async def test_ssh_payload_takes_the_shortcut_unless_the_channel_lacks_a_part(far, here, monkeypatch, name):
-    accepts, answers = asyncssh_shortcut._accepts, []
+    room_in, answers = asyncssh_shortcut._room_in, []
 
-    def accepts_lacking(channel, size):
-        answers.append(accepts(Lacking(channel, name), size))
+    def room_in_lacking(channel):
+        answers.append(room_in(Lacking(channel, name)))
         return answers[-1]
 
-    monkeypatch.setattr(asyncssh_shortcut, "_accepts", accepts_lacking)
+    monkeypatch.setattr(asyncssh_shortcut, "_room_in", room_in_lacking)
+    await moves_both_ways(far("sftp"), here)
+    assert answers and (max(answers) > 0) == (name is None)
+
+
+@pytest.mark.parametrize("name", [None, "_send_buf", "_send_pktsize"])
+async def test_ssh_uploads_take_the_shortcut_unless_the_channel_lacks_a_part(far, here, monkeypatch, name):
+    has_payload, answers = asyncssh_shortcut._has_payload, []
+
+    def has_payload_lacking(channel):
+        answers.append(has_payload(Lacking(channel, name)))
+        return answers[-1]
+
+    monkeypatch.setattr(asyncssh_shortcut, "_has_payload", has_payload_lacking)
     await moves_both_ways(far("sftp"), here)
     assert answers and any(answers) == (name is None)
