@@ -179,7 +179,7 @@ class Pieces[P: Piece]:
             return await self._lease_in_time(source, gap[0])
         if not (split := self._plan_split(self._free_rate)):
             return None
-        worth_connecting = split.seconds > source.host.tuner.connection_cost
+        worth_connecting = split.seconds > source.host.tuner.connection_cost and not self._awaits_a_newcomer
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(min(max(split.seconds / 3, _LOOK_AGAIN_SECONDS), _LONGEST_LOOK)):
                 return await streams.bulk(
@@ -216,9 +216,17 @@ class Pieces[P: Piece]:
         ]
         return plan_split(running, free_rate, self._sources.current.host.tuner.round_trip)
 
+    @property
+    def _awaits_a_newcomer(self) -> bool:
+        """If a new connection has yet to bring its first byte, another would do no better."""
+        return any(lease.cold and it.position == it.start for it, (_, lease) in self._running.items())
+
     async def _split_slowest(self, free: Lease) -> None:
+        if free.cold and self._awaits_a_newcomer:
+            return
         if split := self._plan_split(free.stream.rate or self._free_rate):
-            self._moved_at_last_split = self._spans.moved
+            if not free.cold:  # else a stream that has proved itself must still be able to take over
+                self._moved_at_last_split = self._spans.moved
             await self.shorten([*self._running][split.slow], split.keep)
 
     async def shorten(self, piece: Piece, keep: int) -> None:
