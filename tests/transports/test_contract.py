@@ -11,12 +11,12 @@ from sluice.features import ALL, Feature, all_but
 from sluice.metadata import local_stat
 from sluice.network.connector import Connector, Names, Route
 from sluice.schemes import SCHEMES
-from sluice.storage.disk import Disk
 from sluice.storage.partial import unique_name
 from sluice.storage.pieces import OpenFile, Reader, Writer
 from sluice.transports.contract import UploadSession
 from sluice.transports.loading import load_transport
 from sluice.urls import parse_url
+from tests.support.disks import roomy_disk
 from tests.support.files import KIB, MIB, write_aged
 
 SIZE = 600 * KIB + 3
@@ -55,14 +55,26 @@ class Bench:
 
     def writer(self, start, end, expected=None):
         writer = Writer(self._open("down"), start, end, expected)
-        writer.open(Disk(1 << 40, MIB))
+        writer.open(roomy_disk())
         return writer
 
     def reader(self, start, end):
         file = self._open("up")
         reader = Reader(file, start, end, local_stat(os.fstat(file.fd)))
-        reader.open(Disk(1 << 40, MIB))
+        reader.open(roomy_disk())
         return reader
+
+    async def get(self, writer, url, features):
+        try:
+            await self.transport.get(writer, url, features)
+        finally:
+            await writer.settle()
+
+    async def put_part(self, reader, session):
+        try:
+            return await self.transport.put_part(reader, session)
+        finally:
+            await reader.settle()
 
     def session(self, temporary):
         url = parse_url(self.site.put_url("f"))
@@ -76,7 +88,7 @@ class Bench:
         if self.site.scheme == "file":
             self.site.place.write(session.temporary.name, content)
         else:
-            await self.transport.put_part(self.reader(0, len(content)), session)
+            await self.put_part(self.reader(0, len(content)), session)
         return session
 
 
@@ -112,7 +124,7 @@ async def test_a_missing_file_is_a_permanent_failure(bench):
     writer = bench.writer(0, MIB)
     for call in (
         bench.transport.stat(bench.url("f"), bench.features),
-        bench.transport.get(writer, bench.url("f"), bench.features),
+        bench.get(writer, bench.url("f"), bench.features),
     ):
         error = await refusal(call)
         assert (error.kind, error.passing) == (Kind.NOT_FOUND, False)
@@ -124,9 +136,7 @@ async def test_a_first_piece_learns_the_file_and_ends_with_it(bench, ranged):
     content = bench.site.place.write("f", SIZE)
     writer, seen = bench.writer(0, 4 * MIB), []
     writer.on_stat = lambda stat: seen.append((stat.size, writer.position))
-    await bench.transport.get(
-        writer, bench.url("f"), bench.features if ranged else bench.features - {Feature.RANGES}
-    )
+    await bench.get(writer, bench.url("f"), bench.features if ranged else bench.features - {Feature.RANGES})
     assert seen == [(SIZE, 0)]
     assert (bench.directory / "down").read_bytes() == content
 
@@ -137,7 +147,7 @@ async def test_a_later_piece_writes_its_span_and_nothing_else(bench):
     writer = bench.writer(start, end, await bench.transport.stat(url, bench.features))
     before = bench.connector.activity
     while writer.remaining:
-        await bench.transport.get(writer, url, bench.features)
+        await bench.get(writer, url, bench.features)
     assert (bench.directory / "down").read_bytes() == bytes(start) + content[start:end]
     assert bench.connector.activity > before
 
@@ -148,7 +158,7 @@ async def test_no_byte_of_another_version_is_written(bench):
     writer = bench.writer(
         1000, 2000, (await bench.transport.stat(url, bench.features))._replace(size=SIZE + 1)
     )
-    assert (await refusal(bench.transport.get(writer, url, bench.features))).kind is Kind.CHANGED
+    assert (await refusal(bench.get(writer, url, bench.features))).kind is Kind.CHANGED
     assert (bench.directory / "down").read_bytes() == b""
 
 
@@ -182,7 +192,7 @@ async def test_a_link_is_listed_as_one(bench):
 async def test_one_part_with_no_temporary_name_needs_no_commit(bench):
     content = write_aged(bench.directory / "up", SIZE)
     session, reader = bench.session(temporary=False), bench.reader(0, SIZE)
-    receipt = await bench.transport.put_part(reader, session)
+    receipt = await bench.put_part(reader, session)
     assert (reader.position, receipt.doubt) == (SIZE, None)
     if bench.site.name == "seaweed":  # signed for a PUT alone
         assert (await refusal(bench.transport.confirm(session))).kind is Kind.FORBIDDEN
@@ -222,7 +232,7 @@ async def test_parts_may_come_in_any_order_and_twice_and_on_another_stream(bench
     with contextlib.ExitStack() as stack:
         other = Bench(bench.site, bench.directory, stack)
         for stream, start, end in ((other, 1000, SIZE), (bench, 0, 1000), (bench, 1000, SIZE)):
-            await stream.transport.put_part(stream.reader(start, end), session)
+            await stream.put_part(stream.reader(start, end), session)
         await other.transport.flush(session)
         await other.transport.close()
     for _ in range(2):
@@ -237,7 +247,7 @@ async def test_a_part_never_creates_its_file(bench):
     write_aged(bench.directory / "up", SIZE)
     session = await bench.transport.begin(bench.session(temporary=True))
     await bench.transport.abort(session)
-    assert (await refusal(bench.transport.put_part(bench.reader(1000, 2000), session))).kind is Kind.NOT_FOUND
+    assert (await refusal(bench.put_part(bench.reader(1000, 2000), session))).kind is Kind.NOT_FOUND
     assert bench.site.place.read_tree() == {}
 
 

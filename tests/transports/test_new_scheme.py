@@ -56,7 +56,7 @@ def transport_of(store):
             return session._replace(id=name, parts=store.rules)
 
         async def put_part(self, reader, session):
-            data = reader.read(reader.unread)
+            data = await reader.read(reader.unread)
             store.running += 1
             store.most_at_once = max(store.most_at_once, store.running)
             await asyncio.sleep(0.01 if reader.start else 0.05)  # the first ends last, if it may

@@ -16,7 +16,6 @@ from sluice.metadata import local_stat
 from sluice.network import shortcuts
 from sluice.network.connector import Connector, Names, Route
 from sluice.network.throttle import Buckets, Pacer
-from sluice.storage.disk import Disk
 from sluice.storage.pieces import OpenFile, Reader, Writer
 from sluice.transports.contract import SMALL_FILE, UploadSession
 from sluice.transports.http import burst, burst_limits
@@ -24,7 +23,8 @@ from sluice.transports.loading import load_transport
 from sluice.urls import parse_url
 from tests.support.account import new_directory
 from tests.support.apache import Apache
-from tests.support.files import KIB, MIB
+from tests.support.disks import roomy_disk
+from tests.support.files import KIB
 from tests.support.scripted_http import Reply
 
 
@@ -63,8 +63,9 @@ class Stream:
     async def get(self, name):
         with self._open(name) as (file, opened):
             writer = Writer(opened, 0, SMALL_FILE, None)
-            writer.open(Disk(1 << 40, MIB))
+            writer.open(roomy_disk())
             await self.transport.get(writer, self.url(name), ALL)
+            await writer.settle()
             return file.read()
 
     async def get_all(self, names):
@@ -76,7 +77,7 @@ class Stream:
             file.write(content)
             stat = local_stat(os.fstat(opened.fd))
             reader = Reader(opened, 0, len(content), stat)
-            reader.open(Disk(1 << 40, MIB))
+            reader.open(roomy_disk())
             session = UploadSession(self.url(name), stat, temporary and self.url(temporary))
             receipt = await self.transport.put_part(reader, session)
         if temporary:

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 from sluice.cache.entry import ALGORITHM
 from sluice.file_transfer.spans import Spans
+from sluice.metadata import Stat
 from sluice.schemes import MIB
-from sluice.storage.checksums import FileHash
+from sluice.storage.checksums import sum_of
+from sluice.storage.copying import Copier
 from sluice.storage.disk import Disk
 from sluice.storage.journal import Span
 from sluice.storage.pieces import OpenFile, Writer
 from sluice.tasks import in_thread
 from sluice.transports.contract import SMALL_FILE
-from sluice.transports.local.transport import copy_into
 
 _CHUNK_BYTES = 16 * MIB
 
@@ -49,11 +50,10 @@ class Mirror:
         self.spans.restore([summed])
 
     def _copy(self, source: int, target: OpenFile, chunk: Span) -> Span:
-        writer = Writer(target, chunk.start, chunk.end, None)
+        writer = Writer(target, chunk.start, chunk.end, Stat("file", self.spans.size), [ALGORITHM])
         writer.open(self._disk)
-        while writer.remaining:
-            copy_into(source, writer, writer.remaining)
-        summed = FileHash(ALGORITHM, self._jobs_file)
-        summed.position = chunk.start
-        summed.advance(chunk.end)
-        return chunk._replace(sum=int(summed.hexdigest(), 16))
+        with Copier(source, writer) as copier:
+            copier.copy(writer.remaining)
+        if copier.is_direct:
+            return chunk._replace(sum=writer.sums[ALGORITHM])
+        return chunk._replace(sum=sum_of(self._jobs_file, ALGORITHM, chunk.start, chunk.end))

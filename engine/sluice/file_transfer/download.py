@@ -286,7 +286,9 @@ class FileDownload:
         algorithm = self._spans.algorithm if self._stat else self.pinned and self.pinned[0]
         summed = algorithm in EMPTY_SUMS and self.operation.host.traits.sums_in_flight
         algorithms = [algorithm] if algorithm and summed else []
-        return Writer(self.destination.partial.file, start, end, self._stat, algorithms)
+        writer = Writer(self.destination.partial.file, start, end, self._stat, algorithms)
+        writer.is_read_back = bool(self.pinned and not algorithms)
+        return writer
 
     async def _get(self, source: Operation, lease: Lease, writer: Writer) -> None:
         features = source.features - {Feature.RANGES} if self._in_one_answer else source.features

@@ -14,7 +14,7 @@ from sluice.tasks import in_thread
 
 class LocalDisk:
     def __init__(self) -> None:
-        self._arriving: dict[Spans, int] = {}  # with the device of each
+        self._arriving: dict[Spans, tuple[int, int]] = {}  # with the device and the descriptor of each
         self._unflushed: set[str] = set()
 
     def named(self, path: str) -> None:
@@ -29,10 +29,13 @@ class LocalDisk:
     def reserved(self, partial: Partial, spans: Spans) -> Iterator[None]:
         """Raises TransferError if the file cannot fit beside those that are on their way."""
         device, free = os.fstat(partial.fd).st_dev, _free_bytes(partial.fd)
-        self._arriving[spans] = device
+        self._arriving[spans] = device, partial.fd
         try:
             needed = sum(
-                other.size - other.moved for other, where in self._arriving.items() if where == device
+                other.size
+                - max(other.moved, min(os.fstat(fd).st_blocks * 512, other.size))  # some is reserved
+                for other, (where, fd) in self._arriving.items()
+                if where == device
             )
             if free is not None and needed > free:
                 message = (

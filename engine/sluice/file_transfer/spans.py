@@ -25,7 +25,9 @@ class Spans:
 
     @property
     def moved(self) -> int:
-        return sum(span.end - span.start for span in self.snapshot())
+        return sum(span.end - span.start for span in self.done) + sum(
+            piece.position - piece.start for piece in self.running
+        )
 
     @property
     def complete(self) -> bool:
@@ -55,7 +57,8 @@ class Spans:
         return position
 
     def snapshot(self) -> list[Span]:
-        moving = [self._span_of(piece) for piece in self.running if piece.position > piece.start]
+        """What is in the file, which is less than has `moved` while buffers wait for the disk."""
+        moving = [span for span in map(self._span_of, self.running) if span.end > span.start]
         return sorted(self.done + moving) if moving else self.done.copy()
 
     def whole_sums(self) -> dict[str, int]:
@@ -66,7 +69,8 @@ class Spans:
         return {} if value is None else {self.algorithm: value}
 
     def _span_of(self, piece: Piece) -> Span:
-        return Span(piece.start, piece.position, piece.sums.get(self.algorithm or ""))
+        position, sums = piece.written or (piece.position, piece.sums)
+        return Span(piece.start, position, sums.get(self.algorithm or ""))
 
     def _add(self, span: Span) -> None:
         if span.end == span.start:

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sluice.config.schema import Settings
@@ -86,6 +86,19 @@ class Names:
                     self._known.pop((host, port), None)
 
 
+class _HeldUp:
+    """It wraps every block that is sent, so it is a class: a generator is slower."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+
+    def __enter__(self) -> None:
+        self._connector.waiting += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._connector.waiting -= 1
+
+
 class Connector:
     def __init__(self, route: Route, names: Names, pacer: Pacer | None, on_connected: Connected) -> None:
         self.route = route
@@ -120,14 +133,9 @@ class Connector:
             finally:
                 self.waiting -= 1
 
-    @contextlib.contextmanager
-    def held_up(self) -> Iterator[None]:
+    def held_up(self) -> _HeldUp:
         """By this machine, which is no stall either."""
-        self.waiting += 1
-        try:
-            yield
-        finally:
-            self.waiting -= 1
+        return _HeldUp(self)
 
     @property
     def allowed_silence(self) -> float:

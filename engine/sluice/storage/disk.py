@@ -1,26 +1,59 @@
-"""One worker's use of the disk: it bounds dirty pages, and counts the time spent waiting."""
+"""One worker's use of the disk: its threads and buffers, its share of the page cache, and its waits."""
 
+import asyncio
 import errno
-import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
+from sluice.background import Stopwatch
 from sluice.errors import local_error
 from sluice.storage import libc
+from sluice.storage.buffers import Buffers
 
 _START, _WAIT = 2, 1 | 2 | 4  # flags of sync_file_range
+_CALLS_AT_ONCE = 4
+_LEAST_DIRECT = 16 * 1024 * 1024  # the page cache is better at gathering smaller files
+
+
+class DiskLimits(NamedTuple):
+    """In bytes."""
+
+    dirty: int  # that may be written before writers wait for the disk
+    extent: int  # that a writer gathers between those waits
+    buffers: int
+    cached: int  # that can stay in the page cache
 
 
 class Disk:
-    """Past an allowance, each writer waits for its older pages, so a slow disk pushes back on the network."""
+    def __init__(self, limits: DiskLimits) -> None:
+        self.extent = limits.extent
+        self.buffers = Buffers(limits.buffers)
+        self._dirty, self._cached = limits.dirty, limits.cached
+        self._room = limits.cached
+        # Writers to the page cache would only spin for the file's lock, and some mounts need them in order.
+        self._in_order, self._at_once = ThreadPoolExecutor(1), ThreadPoolExecutor(_CALLS_AT_ONCE)
+        self.waiting = Stopwatch()
 
-    def __init__(self, allowance: int, extent: int) -> None:
-        self.extent = extent  # bytes that a writer gathers between calls
-        self.seconds = 0.0
-        self.allowance = allowance
+    def bypasses_cache(self, file_size: int, span: int) -> bool:
+        """Whether a span of a file could not stay in memory. If it can, its room is taken."""
+        if file_size >= _LEAST_DIRECT and (file_size > self._cached or span > self._room):
+            return True
+        self._room -= span
+        return False
+
+    def start[T](self, call: Callable[..., T], *args: object, in_order: bool) -> asyncio.Future[T]:
+        threads = self._in_order if in_order else self._at_once
+        return asyncio.get_running_loop().run_in_executor(threads, call, *args)
+
+    def close(self) -> None:
+        self._in_order.shutdown(wait=False)
+        self._at_once.shutdown(wait=False)
 
     def write_behind(self, fd: int, older: int, start: int, end: int) -> None:
-        """Start writing `start` to `end`, and wait for `older` to `start`."""
-        self.allowance -= end - start
-        if self.allowance >= 0 or start == end:
+        """Start writing `start` to `end`, and wait for `older` to `start`, which bounds dirty pages."""
+        self._dirty -= end - start
+        if self._dirty >= 0 or start == end:
             return
         _sync(fd, start, end - start, _START)
         if older < start:
@@ -28,21 +61,37 @@ class Disk:
 
 
 class DiskCall:
-    """Wraps a call on one file: it counts the time, and puts a failure in the user's words."""
+    """Wraps a stream's wait for one file: it counts the time, and puts a failure in the user's words."""
 
-    __slots__ = ("_began", "_disk", "_label")
+    __slots__ = ("_disk", "_label")
 
     def __init__(self, disk: Disk, label: str) -> None:
         self._disk = disk
         self._label = label
 
     def __enter__(self) -> None:
-        self._began = time.perf_counter()
+        self._disk.waiting.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._disk.seconds += time.perf_counter() - self._began
+        self._disk.waiting.__exit__()
         if isinstance(error, OSError):
             raise local_error(error, self._label) from None
+
+
+class WriteBehind:
+    """Follows one writer through the page cache."""
+
+    __slots__ = ("_behind", "_disk", "_fd", "_older")
+
+    def __init__(self, disk: Disk, fd: int, start: int) -> None:
+        self._disk = disk
+        self._fd = fd
+        self._older = self._behind = start
+
+    def reached(self, position: int, is_last: bool) -> None:
+        if is_last or position - self._behind >= self._disk.extent:
+            self._disk.write_behind(self._fd, self._older, self._behind, position)
+            self._older, self._behind = self._behind, position
 
 
 def _sync(fd: int, start: int, length: int, flags: int) -> None:

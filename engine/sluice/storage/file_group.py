@@ -96,4 +96,4 @@ class FileGroup(Piece):
         written = os.write(fd, data)
         while written < len(data):  # the next call names the cause of a short write
             written += os.write(fd, data[written:])
-        self._disk.write_behind(fd, 0, 0, written)
+        self.disk.write_behind(fd, 0, 0, written)

@@ -1,6 +1,7 @@
 """Linux calls that `os` lacks, or lacks in a Python built for old systems, such as conda-forge's."""
 
 import functools
+import mmap
 import os
 from typing import Any
 
@@ -44,3 +45,28 @@ def copy_file_range(source: int, destination: int, size: int, offset: int) -> in
     c, libc = _ctypes()
     here, there = c.byref(c.c_int64(offset)), c.byref(c.c_int64(offset))
     return _checked(libc.copy_file_range(source, here, destination, there, c.c_size_t(size), 0))
+
+
+def fallocate(fd: int, start: int, length: int) -> None:
+    """Where the file system lacks this, `os.posix_fallocate` would write over what others have written."""
+    c, libc = _ctypes()
+    _checked(libc.fallocate(fd, 0, c.c_int64(start), c.c_int64(length)))
+
+
+def file_system_type(fd: int) -> int:
+    """The magic number of statfs(2), which is the first of its fields."""
+    c, libc = _ctypes()
+    fields = (c.c_long * 32)()
+    _checked(libc.fstatfs(fd, fields))
+    return int(fields[0])
+
+
+def is_cached(fd: int, offset: int) -> bool:
+    """Whether the page there is in memory. Of a file that we may not write, Linux says that all are."""
+    c, libc = _ctypes()
+    libc.mmap.restype = c.c_long
+    one, page, resident = c.c_size_t(1), c.c_int64(offset - offset % mmap.PAGESIZE), c.c_ubyte()
+    address = c.c_void_p(libc.mmap(None, one, mmap.PROT_READ, mmap.MAP_SHARED, fd, page))
+    libc.mincore(address, one, c.byref(resident))  # after a failed mmap, these two fail harmlessly
+    libc.munmap(address, one)
+    return bool(resident.value & 1)

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 from sluice.errors import Kind, TransferError, local_errors
 from sluice.metadata import Stat, has_changed, has_grown
-from sluice.storage.checksums import EMPTY_SUMS, Data, sum_of, summer
+from sluice.storage.checksums import EMPTY_SUMS, Data, sum_of, summer, worth_checking
+from sluice.storage.direct import BulkFile, write_all
 from sluice.storage.disk import Disk, DiskCall
+from sluice.storage.read_ahead import ReadAhead
+from sluice.storage.write_queue import Mark, WriteQueue
 
 UNBOUNDED = 1 << 62
+WORTH_A_THREAD = 256 * 1024  # for a file up to this size, handing it over would cost more than the call
 
-PieceState = tuple[int, int, dict[str, int]]
+PieceState = tuple[int, int, dict[str, int], Mark | None]
 
 
 class OpenFile(NamedTuple):
@@ -38,12 +42,16 @@ class Piece:
     """
 
     _FLAGS = os.O_RDONLY
+    written: Mark | None = None  # how far the file has got, while the rest up to `position` is in buffers
+    uses_threads = False  # then `settle` must come before `close`
 
     def __init__(self, file: OpenFile, start: int, end: int, algorithms: Sequence[str] = ()) -> None:
         self.file = file
         self.start = self.position = self.reserved = start  # below `reserved`, it is too late to shorten
         self.end = end
-        self.sums = {name: EMPTY_SUMS[name] for name in algorithms}  # of the bytes up to `position`
+        self.sums = {
+            name: EMPTY_SUMS[name] for name in algorithms
+        }  # up to `position`, unless `written` is set
         self.on_stat: Callable[[Stat], None] | None = None
         self.fd = file.fd
 
@@ -56,17 +64,21 @@ class Piece:
 
     @property
     def state(self) -> PieceState:
-        return self.position, self.end, dict(self.sums)
+        return self.position, self.end, dict(self.sums), self.written
 
     @state.setter
     def state(self, state: PieceState) -> None:
-        self.position, self.end, self.sums = state
+        self.position, self.end, self.sums, self.written = state
+
+    def drop_unwritten(self) -> None:
+        if self.written:
+            (self.position, self.sums), self.written = self.written, None
 
     def shorten(self, end: int) -> None:
         self.end = min(self.end, max(end, self.position, self.reserved))
 
     def open(self, disk: Disk) -> None:
-        self._disk = disk
+        self.disk = disk
         self.on_disk = DiskCall(disk, self.file.label)
         if self.file.pid in (NO_FILE.pid, os.getpid()):
             return
@@ -79,12 +91,15 @@ class Piece:
             self.close()
             raise changed(self.file.label)
 
+    async def settle(self) -> None:
+        """Wait until no thread uses the file for this piece."""
+
     def close(self) -> None:
         if self.file.pid not in (NO_FILE.pid, os.getpid()):
             with self.on_disk:
                 os.close(self.fd)  # on NFS, this is where a write fails
 
-    def _add_to_sums(self, data: Data) -> None:
+    def add_to_sums(self, data: Data) -> None:
         for name, value in self.sums.items():
             self.sums[name] = summer(name)(data, value)
 
@@ -93,6 +108,8 @@ class Writer(Piece):
     """Takes a download's bytes, in order."""
 
     _FLAGS = os.O_WRONLY | os.O_NOFOLLOW
+    is_read_back = False  # by a hash that follows the download, so the page cache pays
+    _queue: WriteQueue | None = None
 
     def __init__(
         self, file: OpenFile, start: int, end: int, expected: Stat | None, algorithms: Sequence[str] = ()
@@ -101,7 +118,6 @@ class Writer(Piece):
         self.expected = expected  # None for the piece that first meets the file
         self.listed = False  # a listing has shown the source to be a file
         self.pinned = False  # a checksum will show whether the file is whole
-        self._older = self._behind = start
 
     def begin(self, stat: Stat) -> None:
         """A transport calls this with what the source says of itself, before the first write."""
@@ -121,46 +137,94 @@ class Writer(Piece):
         if self.on_stat:
             self.on_stat(stat)
 
+    @property
+    def is_large(self) -> bool:
+        size = self.expected and self.expected.size
+        return size is None or size > WORTH_A_THREAD
+
+    def open_in_bulk(self) -> BulkFile:
+        stat = self.expected
+        size = stat.size or 0 if stat else 0
+        digests = worth_checking(None, stat.digests, size) if stat else []
+        is_read_back = self.is_read_back or any(name not in EMPTY_SUMS for name, _ in digests)
+        direct = self.disk.bypasses_cache(size, min(self.remaining, size)) and not is_read_back
+        return BulkFile(self.fd, self._FLAGS, direct)
+
     def write(self, *chunks: Data) -> None:
-        """Bytes past `end` are dropped."""
+        """Bytes past `end` are dropped. Before more are taken in, call `wait_for_disk` if `is_backed_up`."""
         size = sum(map(len, chunks))
         if size > self.remaining:
             size = self.remaining
             chunks = (memoryview(b"".join(chunks))[:size],)
-        with self.on_disk:
-            written = os.pwritev(self.fd, chunks, self.position)
-            while written < size:  # the next call names the cause of a short write
-                written += os.pwrite(self.fd, b"".join(chunks)[written:], self.position + written)
-        if self.sums:
+        if self.is_large:
+            queue = self._open_queue()
             for chunk in chunks:
-                self._add_to_sums(chunk)
-        self.advance(size)
-
-    def advance(self, size: int) -> None:
-        """Count bytes that are in the file, whether by `write` or by a copy in the kernel."""
-        self.position += size
-        if self.position - self._behind >= self._disk.extent or self.position == self.end:
+                queue.add(chunk)
+        else:
             with self.on_disk:
-                self._disk.write_behind(self.fd, self._older, self._behind, self.position)
-            self._older, self._behind = self._behind, self.position
+                write_all(self.fd, chunks, self.position)
+                if self.position + size == self.end:
+                    self.disk.write_behind(self.fd, self.start, self.start, self.end)
+            for chunk in chunks if self.sums else ():
+                self.add_to_sums(chunk)
+        self.position += size
+
+    def space(self) -> memoryview:
+        """Memory to receive into, which saves a copy. Call `fill` before anything is awaited."""
+        return self._open_queue().space()
+
+    def fill(self, size: int) -> None:
+        size = min(size, self.remaining)
+        self._open_queue().fill(size)
+        self.position += size
+
+    def _open_queue(self) -> WriteQueue:
+        if not self._queue:
+            self.written, self.uses_threads = Mark(self.position, dict(self.sums)), True
+            self._queue = WriteQueue(self.disk, self.open_in_bulk(), self.written, self.end, self._on_written)
+        return self._queue
+
+    def _on_written(self, mark: Mark) -> None:
+        self.written = mark
+
+    @property
+    def is_backed_up(self) -> bool:
+        return bool(self._queue and self._queue.is_backed_up)
+
+    async def wait_for_disk(self) -> None:
+        if self._queue:
+            with self.on_disk:
+                await self._queue.wait_for_room()
+
+    async def settle(self) -> None:
+        queue, self._queue = self._queue, None
+        try:
+            if queue:
+                with self.on_disk:
+                    await queue.close()
+        finally:
+            self.drop_unwritten()
 
 
 class Sample(Writer):
     """Takes a block of a file that has been seen before, and keeps only its sum."""
 
     ALGORITHM = "crc32c"
+    is_large = False
 
     def __init__(self, start: int, end: int, expected: Stat) -> None:
         super().__init__(NO_FILE, start, end, expected, [self.ALGORITHM])
 
     def write(self, *chunks: Data) -> None:
         data = b"".join(chunks)[: self.remaining]
-        self._add_to_sums(data)
+        self.add_to_sums(data)
         self.position += len(data)
 
 
 class Reader(Piece):
     """Gives an upload's bytes, in order. The transport moves `position` as they are accepted."""
+
+    _ahead: ReadAhead | None = None
 
     def __init__(
         self, file: OpenFile, start: int, end: int, stat: Stat, algorithms: Sequence[str] = ()
@@ -178,20 +242,40 @@ class Reader(Piece):
         self.has_grown = False
         self.sums = {name: EMPTY_SUMS[name] for name in self.sums}
 
-    def read(self, most: int) -> bytes:
-        """The last bytes are given only if the file is as it was, so that no server can complete a mix."""
+    async def read(self, most: int) -> bytes:
+        if (self.stat.size or 0) <= WORTH_A_THREAD:
+            return self.read_at_once(most)
+        if not self._ahead:
+            direct = self.disk.bypasses_cache(self.stat.size or 0, self.unread)
+            self._ahead = ReadAhead(self.disk, BulkFile(self.fd, self._FLAGS, direct))
+            self.uses_threads = True
+        offset, size = self.reserved, min(most, self.unread)
+        self.reserved += size  # now, since the piece may be shortened while we wait
+        with local_errors(self.file.label):
+            return self._checked(await self._ahead.read(offset, size, self.end), size)
+
+    def read_at_once(self, most: int) -> bytes:
         size = min(most, self.unread)
         with self.on_disk:
             data = os.pread(self.fd, size, self.reserved)
+        self.reserved += size
+        return self._checked(data, size)
+
+    async def settle(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        if ahead:
+            await ahead.close()
+
+    def _checked(self, data: bytes, size: int) -> bytes:
+        """The last bytes are given only if the file is as it was, so that no server can complete a mix."""
         if len(data) < size:
             raise changed(self.file.label)
-        self.reserved += size
         if not self.unread and has_changed(self.fd, self.stat):
             # Then `check_sums` must show that what was read is still there.
             self.has_grown = bool(self.sums) and has_grown(os.fstat(self.fd), self.stat)
             if not self.has_grown:
                 raise changed(self.file.label)
-        self._add_to_sums(data)
+        self.add_to_sums(data)
         return data
 
     def check_sums(self, end: int) -> None:
@@ -208,5 +292,5 @@ class Nothing(Reader):
     def __init__(self) -> None:
         super().__init__(NO_FILE, 0, 0, Stat("file", 0))
 
-    def read(self, most: int) -> bytes:
+    def read_at_once(self, most: int) -> bytes:
         return b""

@@ -11,7 +11,7 @@ from typing import Any
 
 from sluice.errors import TransferError, unexpected
 from sluice.network.connector import Route
-from sluice.storage.disk import Disk
+from sluice.storage.disk import Disk, DiskLimits
 from sluice.storage.pieces import Piece
 from sluice.transports.loading import load_transport
 from sluice.workers import loop
@@ -83,9 +83,9 @@ async def _serve(disk: Disk) -> None:
 
 
 def main(arguments: Sequence[str]) -> None:
-    """The arguments are the disk's allowance and extent, then the schemes to be ready for."""
+    """The arguments are the disk's limits, then the schemes to be ready for."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the coordinator decides when to stop
         signal.signal(number, signal.SIG_IGN)
-    for scheme in arguments[2:]:
+    for scheme in arguments[1:]:
         load_transport(scheme, dedicated_process=True)
-    loop.run(_serve(Disk(int(arguments[0]), int(arguments[1]))))
+    loop.run(_serve(Disk(DiskLimits(*map(int, arguments[0].split(","))))))

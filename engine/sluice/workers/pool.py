@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sluice.config.schema import Limits
 from sluice.model import Bottleneck, Options
 from sluice.network.throttle import Buckets
-from sluice.storage.disk import Disk
+from sluice.storage.disk import Disk, DiskLimits
 from sluice.workers.bottleneck import Judge, TimeSpent, is_saturated, needs_more_workers
 from sluice.workers.budget import MB, plan_budget
 from sluice.workers.slot import find_slot
@@ -28,8 +28,12 @@ class WorkerPool:
         self._fixed = bool(limits.workers)
         self._most, memory = self.budget.workers, slot.memory
         # Dirty pages count against the memory limit. What must be flushed in the end may as well start now.
-        self._allowance = 0 if options.durable else memory // 8 // self._most
-        self._extent = min(max(memory // 256, MB), 16 * MB)
+        self._disk = DiskLimits(
+            dirty=0 if options.durable else memory // 8 // self._most,
+            extent=min(max(memory // 256, MB), 16 * MB),
+            buffers=self.budget.disk_buffers,
+            cached=memory * 3 // 4,
+        )
         self._buckets = buckets
         self._silence_limit = silence_limit
         self.local = LocalWorker(self.new_disk())
@@ -43,7 +47,7 @@ class WorkerPool:
         self._busy_samples = 0
 
     def new_disk(self) -> Disk:
-        return Disk(self._allowance, self._extent)
+        return Disk(self._disk)
 
     @property
     def bottleneck(self) -> Bottleneck:
@@ -87,7 +91,7 @@ class WorkerPool:
             from sluice.workers.remote import RemoteWorker
 
             worker = RemoteWorker(self._silence_limit)
-            worker.start(self.new_disk(), schemes, self._buckets.fileno())
+            worker.start(self._disk, schemes, self._buckets.fileno())
             self._all.append(worker)
             if self._fixed and not worker.dead:
                 self.usable.append(worker)

@@ -12,7 +12,7 @@ from typing import Any
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.connector import Connected, Report, Route
-from sluice.storage.disk import Disk
+from sluice.storage.disk import DiskLimits
 from sluice.storage.pieces import Piece, PieceState
 from sluice.tasks import to_the_end
 from sluice.workers import launch
@@ -48,10 +48,10 @@ class RemoteWorker:
         self._reports: dict[int, Report] = {}
         self._stopped = asyncio.Event()
 
-    def start(self, disk: Disk, schemes: Iterable[str], shared_fd: int) -> None:
+    def start(self, disk: DiskLimits, schemes: Iterable[str], shared_fd: int) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [*launch.command("worker"), str(disk.allowance), str(disk.extent), *schemes]
+            command = [*launch.command("worker"), ",".join(map(str, disk)), *schemes]
             try:
                 self._process = subprocess.Popen(command, stdin=theirs.fileno(), pass_fds=[shared_fd])
             except OSError:  # the batch goes on with the workers that it has
@@ -125,7 +125,8 @@ class RemoteWorker:
     def on_done(
         self, number: int, state: PieceState | None, result: Any, error: TransferError | None
     ) -> None:
-        self._update(number, state)
+        if piece := self._update(number, state):
+            piece.drop_unwritten()  # of a worker that has died
         call = self._calls.pop(number)
         call.result, call.error = result, error
         call.ended.set()

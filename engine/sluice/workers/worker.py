@@ -88,7 +88,7 @@ class LocalWorker:
         others.update()
         return TimeSpent(
             cpu=cpu,
-            disk=self._disk.seconds,
+            disk=self._disk.waiting.seconds,
             limited=limited,
             runnable=cpu + cpu_seconds("/proc/thread-self")[1],
             servers=self._on_servers.seconds,
@@ -138,7 +138,11 @@ class LocalWorker:
                 state.connector.grace, state.connector.flushes = 0.0, 0
             if piece:
                 self._pieces.pop(piece, None)
-                piece.close()
+                try:
+                    if piece.uses_threads:
+                        await _settle(piece)
+                finally:
+                    piece.close()
 
     async def shorten(self, piece: Piece, end: int) -> None:
         self.cut(piece, end)
@@ -192,6 +196,16 @@ class LocalWorker:
             self.close(number, TransferError(Kind.INTERRUPTED, "the batch has ended"))
         if self._closing:
             await asyncio.wait(self._closing, timeout=CLOSE_DEADLINE)
+        self._disk.close()
+
+
+async def _settle(piece: Piece) -> None:
+    try:
+        await piece.settle()
+    except TransferError:
+        task = asyncio.current_task()
+        if not (task and task.cancelling()):  # a failed write must not take the place of a cancellation
+            raise
 
 
 def _fire(interrupt: asyncio.Timeout) -> None:

@@ -5,7 +5,6 @@ is read straight from the socket, since the parser and its queue would copy it t
 """
 
 import asyncio
-import threading
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -19,19 +18,9 @@ from sluice.storage.pieces import Writer
 from sluice.transports.http.connection import Body, Connection, Response, StreamedBody, request_head
 
 _NEEDS = ("set_response_params", "read", "set_exception", "should_close", "_drain_helper")
-_BUFFER_BYTES = 1024 * 1024
 _WORTH_DIVERTING = 128 * 1024
+_THROWN_AWAY = 16 * 1024  # at a time, of what comes after the piece's end
 _MOST_INTERIM_ANSWERS = 1000
-
-
-class _Scratch(threading.local):
-    """A read is written out before the next begins, so one buffer serves all of a loop's streams."""
-
-    def __init__(self) -> None:
-        self.buffer = memoryview(bytearray(_BUFFER_BYTES))
-
-
-_scratch = _Scratch()
 
 
 class DirectConnection(Connection):
@@ -102,7 +91,8 @@ class DirectConnection(Connection):
 
     async def divert(self, response: Response, writer: Writer, taken: int) -> bool:
         unread, transport = (response.content_length or 0) - taken, self._transport
-        if unread <= _WORTH_DIVERTING or response.is_chunked or self._handler is None or not transport:
+        is_worth_it = unread > _WORTH_DIVERTING and writer.is_large and not response.is_chunked
+        if not (is_worth_it and transport) or self._handler is None:
             return False
         if taken != self._head.body_bytes:  # aiohttp holds some, so ours would land at the wrong offset
             return False
@@ -134,9 +124,9 @@ class _Diversion(asyncio.BufferedProtocol):
         self._parser = transport.get_protocol()
         self._writer = writer
         self._connector = connector
-        self._buffer = _scratch.buffer
         self._attention = asyncio.Event()
         self._failure: Exception | None = None
+        self._is_paused = False
         self.unpaced = 0
 
     async def run(self) -> None:
@@ -147,30 +137,37 @@ class _Diversion(asyncio.BufferedProtocol):
             if size := self.unpaced:
                 self.unpaced = 0
                 await self._connector.pace(size)
-                if not self.lost:
-                    self._transport.resume_reading()
+            if self._writer.is_backed_up and not self.ended:
+                with self._connector.held_up():
+                    await self._writer.wait_for_disk()
+            self._resume()
         if self._failure:
             raise self._failure
 
+    def _resume(self) -> None:
+        if self._is_paused and not self.lost:
+            self._is_paused = False
+            self._transport.resume_reading()
+
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer[: self._connector.quantum] if self._connector.pacer else self._buffer
+        space = memoryview(bytearray(_THROWN_AWAY)) if self.ended else self._writer.space()
+        return space[: self._connector.quantum] if self._connector.pacer else space
 
     def buffer_updated(self, nbytes: int) -> None:
         self.unread -= nbytes
         if self.ended:
             return
-        self._connector.activity += 1
-        try:
-            self._writer.write(self._buffer[: nbytes + min(self.unread, 0)])
-        except Exception as error:
-            self._end(error)
-        if self.unread <= 0 or not self._writer.remaining:
+        connector, writer = self._connector, self._writer
+        connector.activity += 1
+        writer.fill(nbytes + min(self.unread, 0))
+        if self.unread <= 0 or not writer.remaining:
             self._end(None)
-        if self._connector.pacer:
+        if connector.pacer:
             self.unpaced += nbytes
-            if self.unpaced >= self._connector.quantum // 2:
-                self._transport.pause_reading()
-                self._attention.set()
+        if self.unpaced >= connector.quantum // 2 or (writer.is_backed_up and not self.ended):
+            self._is_paused = True
+            self._transport.pause_reading()
+            self._attention.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost = True

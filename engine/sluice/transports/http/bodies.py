@@ -30,6 +30,9 @@ async def receive(response: Response, writer: Writer, connector: Connector, star
         taken += len(data)
         writer.write(data)
         await connector.pace(len(data))
+        if writer.is_backed_up:
+            with connector.held_up():
+                await writer.wait_for_disk()
 
 
 class FileBody:
@@ -49,7 +52,7 @@ class FileBody:
             return None
         self._reader.rewind()
         try:
-            data = self._reader.read(self.size)
+            data = self._reader.read_at_once(self.size)
         except TransferError:  # `chunks` will meet it too, in the call that it belongs to
             return None
         return None if self._reader.has_grown else data
@@ -60,9 +63,9 @@ class FileBody:
         while True:
             size = min(reader.unread, connector.quantum, _SEND_BYTES)
             await connector.pace(size)
-            data = reader.read(size)
-            if reader.has_grown:
-                with connector.held_up():
+            with connector.held_up():
+                data = await reader.read(size)
+                if reader.has_grown:
                     await in_thread(reader.check_sums, reader.end)
             yield data
             reader.position = reader.reserved

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import functools
 import os
 from collections.abc import Callable
@@ -13,10 +12,10 @@ from sluice.features import ALL, Features
 from sluice.metadata import FileKind, Stat, has_changed, kind_of, local_stat
 from sluice.network.connector import Connector
 from sluice.schemes import MIB
-from sluice.storage import libc
-from sluice.storage.lacking import flush, unless_unsupported
+from sluice.storage.copying import Copier
+from sluice.storage.lacking import flush
 from sluice.storage.partial import TEMPORARY_NAME, set_attributes, unique_name
-from sluice.storage.pieces import Reader, Writer, changed
+from sluice.storage.pieces import WORTH_A_THREAD, Reader, Writer, changed
 from sluice.storage.spool import Spool
 from sluice.tasks import in_thread
 from sluice.transports.contract import (
@@ -32,7 +31,6 @@ from sluice.transports.contract import (
 )
 from sluice.urls import Url
 
-_WORTH_A_THREAD = 256 * 1024
 _CHUNK_BYTES = 16 * MIB
 
 
@@ -69,18 +67,25 @@ class LocalTransport(Transport):
         try:
             stat = local_stat(os.fstat(source))
             writer.begin(stat)
-            while writer.remaining:
-                size = min(writer.remaining, self.connector.quantum if self.connector.pacer else _CHUNK_BYTES)
-                writer.reserved = writer.position + size
-                await self.connector.pace(size)
-                if size < _WORTH_A_THREAD or self.connector.pacer:
-                    copy_into(source, writer, size)
-                else:
-                    await in_thread(copy_into, source, writer, size)
+            if writer.remaining:
+                await self._copy(source, writer)
             if has_changed(source, stat):
                 raise changed()
         finally:
             os.close(source)
+
+    async def _copy(self, source: int, writer: Writer) -> None:
+        connector = self.connector
+        with Copier(source, writer) as copier:
+            while writer.remaining:
+                size = min(writer.remaining, connector.quantum if connector.pacer else _CHUNK_BYTES)
+                writer.reserved = writer.position + size
+                await connector.pace(size)
+                with connector.held_up(), writer.on_disk:
+                    if size < WORTH_A_THREAD or connector.pacer:
+                        copier.copy(size)
+                    else:
+                        await in_thread(copier.copy, size)
 
     async def put_part(self, reader: Reader, session: UploadSession) -> Receipt:
         """For a source that is growing. Any other is copied by `get`."""
@@ -88,7 +93,7 @@ class LocalTransport(Transport):
         with local_errors(path), open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             while size := min(reader.unread, self.connector.quantum):
                 await self.connector.pace(size)
-                await in_thread(file.write, reader.read(size))
+                await in_thread(file.write, await reader.read(size))
                 reader.position = reader.reserved
             file.flush()
             with self.connector.held_up():
@@ -145,39 +150,6 @@ class LocalTransport(Transport):
                 if len(listing) > MAX_DIRECTORY_ENTRIES:
                     raise past_limit("the number of entries in one directory", MAX_DIRECTORY_ENTRIES)
         return listing
-
-
-def copy_into(source: int, writer: Writer, size: int) -> None:
-    with writer.on_disk:
-        copied = None
-        for copy in (libc.copy_file_range, _splice):
-            with unless_unsupported(errno.EXDEV):
-                copied = copy(source, writer.fd, size, writer.position)
-                break
-        if copied is None:
-            copied = os.pwrite(writer.fd, os.pread(source, min(size, MIB), writer.position), writer.position)
-    if not copied:
-        raise changed()
-    writer.advance(copied)
-
-
-def _splice(source: int, destination: int, size: int, start: int) -> int:
-    """Between file systems, where copy_file_range refuses."""
-    outlet, inlet = os.pipe()
-    try:
-        if size >= _WORTH_A_THREAD:
-            with contextlib.suppress(PermissionError):  # a small pipe only takes more calls
-                fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, MIB)
-        position = start
-        while held := os.splice(source, inlet, start + size - position, offset_src=position):
-            while held:
-                moved = os.splice(outlet, destination, held, offset_dst=position)
-                position += moved
-                held -= moved
-        return position - start
-    finally:
-        os.close(inlet)
-        os.close(outlet)
 
 
 def _read_marker(path: str) -> bytes:

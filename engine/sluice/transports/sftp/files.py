@@ -63,6 +63,10 @@ class Reads:
         writer, connector, flight, window = self._writer, self._connector, self._flight, self._session.window
         asked_more = False
         while writer.remaining:
+            if writer.is_backed_up:
+                with connector.held_up():
+                    await writer.wait_for_disk()
+                continue  # the piece may have been shortened meanwhile
             window_is_open = self._window_is_open() or not flight
             arrived = flight and flight[0][2].done()
             if self._asked < writer.end and window_is_open and not (arrived and connector.pacer):
@@ -116,7 +120,9 @@ class Writes:
             await connector.pace(size + FRAMING)
             await session.wire.drain()
             offset = reader.reserved
-            if data := reader.read(size):
+            with connector.held_up():
+                data = await reader.read(size)
+            if data:
                 span = self._handle + SPAN.pack(offset, len(data))
                 flight.append((len(data), session.send(wire.WRITE, span, data)))
 
