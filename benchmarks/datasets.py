@@ -12,6 +12,7 @@ STAMP, STAMP_EVERY = 4 * KiB, 256 * KiB
 STORE_BUDGET = 6 * GiB
 CHANGED_RUN = 64 * KiB
 FILES_PER_DIRECTORY = 100
+_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,10 @@ def _evict(store: Path, room: int) -> None:
             shutil.rmtree(receipt.with_suffix(""))
 
 
-def _generate(data: Dataset, directory: Path) -> None:
+def _generate(data: Dataset, directory: Path, age: int = _DAY) -> None:
     draw = random.Random(data.seed)
     length, stride = (STAMP, STAMP_EVERY) if data.sparse else (MiB, MiB)
-    yesterday = int(time.time()) - 86400  # Sluice does not split a file that may still be changing
+    written = int(time.time()) - age  # Sluice does not split a file that may still be changing
     for name, size in data.sizes().items():
         path = directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +77,7 @@ def _generate(data: Dataset, directory: Path) -> None:
             for offset in range(0, size, stride):
                 os.pwrite(file.fileno(), draw.randbytes(min(length, size - offset)), offset)
             file.truncate(size)
-        os.utime(path, (yesterday, yesterday))
+        os.utime(path, (written, written))
 
 
 def drop_from_page_cache(directory: Path) -> None:
@@ -88,6 +89,9 @@ def drop_from_page_cache(directory: Path) -> None:
 
 def alter(directory: Path, data: Dataset, share: float) -> None:
     """Overwrite about `share` of the bytes, in runs scattered over the whole set."""
+    if share == 1:  # runs at random places would leave a third untouched
+        _generate(replace(data, seed=data.seed + 1), directory, age=2 * _DAY)
+        return
     draw = random.Random(f"alter {data.seed}")
     sizes = data.sizes()
     left = round(data.size * share)

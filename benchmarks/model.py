@@ -83,6 +83,7 @@ class Entry:
     slot_memory: int = 4096  # the machine ad's Memory, in MiB
     cgroup_memory: int | None = None
     slot_cpus: int | None = None  # in place of all that the machine has
+    without_old_copy: bool = False  # the destination is empty, whatever the scenario's `changed` says
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from benchmarks.targets import (
     at_most,
     bystander_fails_once_in,
     cpu_of_best,
+    cpu_within,
     extra_bytes_under,
     faster,
     flat,
@@ -226,6 +227,11 @@ def _deltas() -> Iterator[Scenario]:
     yield replace(down, name="delta-rsyncssh-up", upload=True)
     yield replace(down, name="delta-nraorsync", scheme="nraorsync", upload=True)
     yield replace(down, name="delta-nraorsync-renamed", scheme="nraorsync", upload=True, renamed=True)
+    rows = (*entries(), Entry("new-file", "sluice", without_old_copy=True), Entry("rsync", "rsync"))
+    cheap = (cpu_within(1.2, "new-file"),)
+    for direction, upload in DIRECTIONS.items():
+        name, data = f"delta-rewritten-{direction}", Dataset(200 * MB)
+        yield Scenario(name, "rsyncssh", "direct", data, rows, cheap, upload, changed=1)
 
 
 def _limits() -> Iterator[Scenario]:

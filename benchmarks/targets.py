@@ -59,13 +59,20 @@ def ahead_of_best(factor: float, peers: Sequence[str]) -> Target:
 
 def cpu_of_best(share: float, peers: Sequence[str]) -> Target:
     """The best peer is the fastest, whatever CPU the others take."""
-
-    def cost(results: Results, scenario: str, best: str) -> float | None:
-        return _ratio(*(results.median(scenario, entry, "cpu_seconds") for entry in ("sluice", best)))
-
     return Target(
-        f"at most {share:.2g}x the best peer's CPU", _against_best(peers, cost), lambda x: x <= share
+        f"at most {share:.2g}x the best peer's CPU", _against_best(peers, _cpu_ratio), lambda x: x <= share
     )
+
+
+def cpu_within(factor: float, other: str) -> Target:
+    def measure(results: Results, scenario: str) -> float | str:
+        return _cpu_ratio(results, scenario, other) or NO_FIGURE
+
+    return Target(f"within {factor:g}x the CPU of {other}", measure, lambda x: x <= factor)
+
+
+def _cpu_ratio(results: Results, scenario: str, other: str) -> float | None:
+    return _ratio(*(results.median(scenario, entry, "cpu_seconds") for entry in ("sluice", other)))
 
 
 def _against_best(

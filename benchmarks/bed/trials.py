@@ -83,6 +83,7 @@ class BedTrials:
         }
         if any("node" in key for key in settings):
             settings.setdefault("node.directory", str(work / "node"))
+        changed = 0 if entry.without_old_copy else scenario.changed
         job = Job(
             url=self._url(scenario, scenario.link, remote),
             local=local,
@@ -94,18 +95,18 @@ class BedTrials:
             slot_memory=entry.slot_memory,
             mirror=self._url(scenario, "nic2", remote) if scenario.link == "nic1" else None,
             small_files=scenario.data.files > 1 and not scenario.data.mixed,
-            update=bool(scenario.changed),
+            update=bool(changed),
             slot_cpus=entry.slot_cpus,
             first_read=scenario.first_read,
         )
-        if scenario.changed:
+        if changed:
             call("cp", "-a", f"{source}/.", destination)
         datasets.add_other_files(destination, scenario.other_files or 0)
         give(mover, LOGIN)
         if scenario.scheme == "nraorsync":
             return self._play_nrao_job(scenario, entry, job, destination)
-        if scenario.changed:
-            datasets.alter(destination, scenario.data, scenario.changed)
+        if changed:
+            datasets.alter(destination, scenario.data, changed)
         return Delivery(job, source, destination)
 
     def _play_nrao_job(self, scenario: Scenario, entry: Entry, job: Job, mover_input: Path) -> Delivery:

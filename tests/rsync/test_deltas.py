@@ -130,6 +130,55 @@ async def test_large_or_few_fresh_files_go_by_sftp(spy, workdir):
     assert spied.runs() == []
 
 
+EDITS = {
+    "appended": lambda old: old + os.urandom(len(old)),
+    "inserted": lambda old: b"header" + old,
+    "rolled": lambda old: old[MIB + 1 :] + os.urandom(MIB + 1),
+    "cut short": lambda old: old[: len(old) // 2],
+}
+
+
+async def replace_old_by_new(mover, workdir, upload, old, new):
+    near, far = workdir / "f", mover.place.path / "f"
+    write_aged(near, new if upload else old)
+    mover.place.write("f", old if upload else new)
+    result = await (mover.put(near, "f") if upload else mover.get("f", near))
+    assert (near.read_bytes() == new, far.read_bytes() == new) == (True, True)
+    return result
+
+
+@pytest.fixture
+def look_at_smaller_files(monkeypatch):
+    monkeypatch.setattr("sluice.delta.router.WORTH_A_LOOK", MIB)
+
+
+@pytest.mark.parametrize("upload", [False, True], ids=["down", "up"])
+@pytest.mark.parametrize("old_size", [0, 8 * MIB, 9 * MIB])
+async def test_a_wholly_rewritten_file_goes_without_rsync(spy, workdir, upload, old_size):
+    spied = spy()
+    await replace_old_by_new(spied.mover, workdir, upload, os.urandom(old_size), os.urandom(8 * MIB))
+    assert spied.runs() == []
+
+
+@pytest.mark.parametrize("upload", [False, True], ids=["down", "up"])
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+async def test_a_delta_that_saves_stays_a_delta(plain, workdir, look_at_smaller_files, upload, edit):
+    new = edit(old := os.urandom(3 * MIB))
+    assert (await replace_old_by_new(plain, workdir, upload, old, new)).moved < 0.6 * len(new)
+
+
+async def test_a_changed_tree_may_mix_rewritten_and_patched_files(spy, workdir, look_at_smaller_files):
+    spied, near = spy(), workdir / "tree"
+    spied.mover.place.write_tree({"tree/rewritten": 2 * MIB, "tree/patched": 2 * MIB})
+    await spied.mover.get("tree", near, download_record=str(workdir / "record"))
+    patch(near / "rewritten", data=os.urandom(2 * MIB))
+    patch(near / "patched")
+    for name in ("beside", "tree"):  # with the input as the basis, and then over the input
+        result = await spied.mover.put(near, name, download_record=str(workdir / "record"))
+        assert spied.mover.place.read_tree(name) == read_tree(near)
+        assert 2 * MIB <= result.moved < 2.1 * MIB
+
+
 async def test_changed_files_are_shared_among_several_runs_and_workers(spy, workdir):
     spied = spy()
     files = {f"f{n}": bytes([n]) * (20 * MIB) for n in range(4)}

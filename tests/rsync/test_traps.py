@@ -28,6 +28,12 @@ AWKWARD = [
 ]  # fmt: skip
 
 
+@pytest.fixture(autouse=True)
+def always_a_delta(monkeypatch):
+    """These tests need long runs of rsync, which a rewritten file of that size would not get."""
+    monkeypatch.setattr("sluice.delta.router.WORTH_A_LOOK", float("inf"))
+
+
 def stale_pair(mover, workdir, files):
     """The same names at both ends, with other bytes, so that rsync has to run. Returns the server's."""
     write_tree(workdir, {name: bytes(size) for name, size in files.items()})

@@ -7,14 +7,18 @@ from sluice.batch.mover import Mover
 from sluice.batch.work_queue import Feed, Work
 from sluice.delta.group_transfer import GroupTransfer
 from sluice.delta.groups import Group, PlannedFile, Roots, Strategy, place, worth_a_run
+from sluice.delta.likeness import WORTH_A_LOOK, delta_may_save
 from sluice.delta.server import Server
 from sluice.errors import TransferError
 from sluice.file_transfer.verification import Verified
 from sluice.hosts.backoff import GaveUp
+from sluice.tasks import for_each
 from sluice.transports.rsync.output import may_be_a_link
 
 _LINGER_SECONDS = 1.0  # how long a group waits for more, while a tree is listed
 _RUNS_A_GROUP = 2
+_LEAST_RUNS = 4  # even on a short link, since sums and file systems keep a run waiting at both ends
+_LOOKS_A_RUN = 2  # files whose blocks are compared at once, in the memory that a run would take
 
 
 class Router:
@@ -30,6 +34,7 @@ class Router:
         # Under a limit, runs of one size would all end together and leave the link idle.
         self._to_stagger = set(Strategy) if coordinator.hosts.limiter.rate_to(server.origin.host) else set()
         self._grouped = 0  # files
+        self._comparing = asyncio.Semaphore(_LOOKS_A_RUN * server.most_runs)
         self._listing = self._looking = 0  # work that may yet add to the groups
 
     async def start(self, requests: list[PlannedFile]) -> None:
@@ -121,7 +126,7 @@ class Router:
             for file in group.files:
                 self._by_sftp(file)
         else:
-            runs = runs or min(max(self._tuner.guess, 4), self.server.most_runs)
+            runs = runs or min(max(self._tuner.guess, _LEAST_RUNS), self.server.most_runs)
             for share in group.shares(runs, self._tuner.round_trip):
                 self.by_rsync(roots, strategy, share)
 
@@ -136,7 +141,11 @@ class Router:
         self.queue.add_shared(files, self._send, roots, strategy, files)
 
     async def _send(self, roots: Roots, strategy: Strategy, files: list[PlannedFile]) -> None:
-        if not (files := [file for file in files if self._claim(file)]):
+        files = [file for file in files if self._claim(file)]
+        rewritten = await self._rewritten(roots, files) if strategy is not Strategy.FRESH else []
+        for file in rewritten:
+            self._by_sftp(file)
+        if not (files := [file for file in files if file not in rewritten]):
             return
         sending = self.group_transfer(roots, strategy, files)
         try:
@@ -150,6 +159,20 @@ class Router:
                     self._by_sftp(file)
             else:
                 raise
+
+    async def _rewritten(self, roots: Roots, files: list[PlannedFile]) -> list[PlannedFile]:
+        """Those whose delta would save nothing, at five times the CPU of a plain copy."""
+        found = []
+
+        async def compare(file: PlannedFile) -> None:
+            remote = roots.basis.child(file.name) if roots.basis else file.remote
+            async with self._comparing:
+                if not await delta_may_save(file.transfer.operation(remote), file, remote):
+                    found.append(file)
+
+        if self.server.sftp:
+            await for_each((file for file in files if file.size >= WORTH_A_LOOK), compare)
+        return found
 
     def _send_by_directory(self, sending: GroupTransfer) -> None:
         shares: dict[Roots, list[PlannedFile]] = {}

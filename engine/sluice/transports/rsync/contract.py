@@ -50,11 +50,19 @@ class RunResult(NamedTuple):
     error: TransferError | None
 
 
+class Block(NamedTuple):
+    offset: int
+    data: bytes
+
+
 class RsyncCalls(Protocol):
     async def survey(self) -> ServerAccess: ...
 
     async def look(self, directory: Url, names: Sequence[str]) -> dict[str, Stat]:
         """By SFTP, in one round trip, with links followed. What cannot be seen is left out."""
+
+    async def sample(self, url: Url, count: int, length: int) -> tuple[int, list[Block]]:
+        """By SFTP: a file's size, and blocks that are spread evenly over it. Some may come short."""
 
     async def flush_files(self, urls: Sequence[Url], size: int) -> None:
         """By SFTP, for an rsync that is too old to do it."""

@@ -12,13 +12,13 @@ from sluice.network.ssh import lost
 from sluice.storage.pieces import Piece
 from sluice.tasks import Tasks
 from sluice.transports.rsync.command import remote_command
-from sluice.transports.rsync.contract import RsyncCalls, Run, RunResult, ServerAccess, Tools, new_meter
+from sluice.transports.rsync.contract import Block, RsyncCalls, Run, RunResult, ServerAccess, Tools, new_meter
 from sluice.transports.rsync.output import failure
 from sluice.transports.rsync.process import Process, started
 from sluice.transports.rsync.relay import Relay
 from sluice.transports.sftp import wire
 from sluice.transports.sftp.files import flushed
-from sluice.transports.sftp.session import remote_path, status_of
+from sluice.transports.sftp.session import SAFE_BLOCK, Session, path_of, remote_path, status_of
 from sluice.transports.sftp.transport import SftpTransport
 from sluice.transports.sftp.wire import Fields, string, uint32
 from sluice.urls import Url
@@ -70,6 +70,27 @@ class RsyncTransport(SftpTransport, RsyncCalls):
             elif reply.kind != wire.STATUS:
                 raise sftp.error(reply)
         return found
+
+    async def sample(self, url: Url, count: int, length: int) -> tuple[int, list[Block]]:
+        sftp = await self.session()
+        looked = sftp.send(wire.STAT, path_of(url))
+        handle = await sftp.handle_from(sftp.send(wire.OPEN, path_of(url) + _FOR_READING))
+        try:
+            size = sftp.attributes(await looked).size or 0
+            offsets = [max(size - length, 0) * (2 * n + 1) // (2 * count) for n in range(count)]
+            async with Tasks() as tasks:
+                reads = [tasks.start(self._read_block(sftp, handle, at, length)) for at in offsets]
+            return size, [read.result() for read in reads]
+        finally:
+            sftp.send(wire.CLOSE, handle)
+
+    async def _read_block(self, sftp: Session, handle: bytes, offset: int, length: int) -> Block:
+        asked, step = [], min(SAFE_BLOCK, self.connector.quantum)
+        for start in range(offset, offset + length, step):
+            size = min(step, offset + length - start)
+            await self.connector.pace(size)
+            asked.append(sftp.send(wire.READ, handle + start.to_bytes(8) + uint32(size)))
+        return Block(offset, b"".join([chunk for pending in asked for chunk in (await pending).chunks]))
 
     async def flush_files(self, urls: Sequence[Url], size: int) -> None:
         sftp = await self.session()
