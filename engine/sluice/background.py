@@ -11,21 +11,21 @@ class Stopwatch:
     """The time in which anyone was inside its `with`."""
 
     def __init__(self) -> None:
-        self.inside = 0
+        self._inside = 0
         self._earlier = self._since = 0.0
 
     @property
     def seconds(self) -> float:
-        return self._earlier + (time.perf_counter() - self._since if self.inside else 0.0)
+        return self._earlier + (time.perf_counter() - self._since if self._inside else 0.0)
 
     def __enter__(self) -> None:
-        if not self.inside:
+        if not self._inside:
             self._since = time.perf_counter()
-        self.inside += 1
+        self._inside += 1
 
     def __exit__(self, *_: object) -> None:
-        self.inside -= 1
-        if not self.inside:
+        self._inside -= 1
+        if not self._inside:
             self._earlier += time.perf_counter() - self._since
 
 
@@ -33,30 +33,35 @@ class Background:
     """Its totals are in seconds, and `update` brings them up to date."""
 
     def __init__(self) -> None:
-        self.calls = Stopwatch()  # for calls in threads
+        self.calls = Stopwatch()  # for those calls in threads that somebody waits for
         self.children: set[int] = set()
         self.runnable = 0.0  # of the busiest child, or of the average call
         self.children_on_disk = 0.0
         self._threads: set[int] = set()
+        self._at_work: set[int] = set()
         self._seen: dict[int, float] = {}
         self._updated = time.monotonic()
 
     def call[T](self, function: Callable[..., T], *args: object) -> T:
         """For a pool's thread to run, so that it is counted."""
-        self._threads.add(threading.get_native_id())
-        return function(*args)
+        thread = threading.get_native_id()
+        self._at_work.add(thread)
+        self._threads.add(thread)
+        try:
+            return function(*args)
+        finally:
+            self._at_work.discard(thread)
 
     def update(self) -> None:
         now, threads, children = time.monotonic(), [*self._threads], [*_with_descendants(self.children)]
         seen = {task: sum(cpu_seconds(f"/proc/{task}/task/{task}")) for task in (*threads, *children)}
         spent = {task: max(seconds - self._seen.get(task, 0.0), 0.0) for task, seconds in seen.items()}
         # A chain of calls, such as a hash, moves from thread to thread.
-        of_a_call = sum(spent[thread] for thread in threads) / max(self.calls.inside, 1)
+        of_a_call = sum(spent[thread] for thread in threads) / max(len(self._at_work), 1)
         self.runnable += max([of_a_call, *(spent[child] for child in children)])
         if any(map(_waits_for_a_disk, children)):
             self.children_on_disk += now - self._updated
-        if not self.calls.inside:
-            self._threads -= {thread for thread in threads if not seen[thread]}  # they have ended
+        self._threads -= {thread for thread in threads if not seen[thread]} - self._at_work  # they have ended
         self._seen, self._updated = seen, now
 
 

@@ -12,7 +12,8 @@ import pytest
 
 from sluice import Download, Options
 from sluice.storage.checksums import FileHash
-from tests.faults.harness import download, in_a_process, until, with_and_without_workers
+from sluice.storage.direct import BulkFile
+from tests.faults.harness import download, first, in_a_process, until, with_and_without_workers
 from tests.support.files import MIB
 from tests.support.needs import need_program
 from tests.support.outcomes import succeeded
@@ -27,6 +28,27 @@ def longer_than_the_rest():
     return lambda: 0.5 + 2 * (time.monotonic() - began)
 
 
+@pytest.fixture
+def delay_once(monkeypatch, longer_than_the_rest):
+    def install(owner, name, pass_time):
+        function, is_first = getattr(owner, name), first()
+
+        def delayed(*args):
+            if is_first():
+                pass_time(longer_than_the_rest())
+            return function(*args)
+
+        monkeypatch.setattr(owner, name, delayed)
+
+    return install
+
+
+def compute(seconds):
+    deadline, block = time.monotonic() + seconds, bytes(MIB)
+    while time.monotonic() < deadline:
+        hashlib.sha256(block)
+
+
 @with_and_without_workers
 async def test_a_slow_server_is_the_network(http, here, longer_than_the_rest, workers):
     async def slow(exchange):
@@ -39,27 +61,27 @@ async def test_a_slow_server_is_the_network(http, here, longer_than_the_rest, wo
     assert result.bottleneck == "network"
 
 
-async def test_a_slow_flush_is_the_disk(http, here, monkeypatch, longer_than_the_rest):
+async def test_a_slow_flush_is_the_disk(http, here, delay_once):
     place = http.place()
     place.write("f", 100)
-    delays = (longer_than_the_rest() for _ in range(1))
-    monkeypatch.setattr(os, "fsync", lambda fd: time.sleep(next(delays, 0)))
+    delay_once(os, "fsync", time.sleep)
     (result,) = succeeded([await download(http, place, here)])
     assert result.bottleneck == "disk"
 
 
-async def test_a_slow_checksum_is_the_cpu(http, here, monkeypatch, longer_than_the_rest):
-    advance, delays = FileHash.advance, (longer_than_the_rest() for _ in range(1))
+@pytest.mark.parametrize(("pass_time", "expected"), [(time.sleep, "disk"), (compute, "cpu")])
+async def test_a_slow_write_is_the_disk_unless_it_computes(far, here, delay_once, pass_time, expected):
+    server = far("https")
+    server.place.write("f", 20 * MIB)
+    delay_once(BulkFile, "write", pass_time)
+    (result,) = succeeded([await download(server, server.place, here, piece_size=None, streams_per_host=1)])
+    assert result.bottleneck == expected
 
-    def slowly(self, end):
-        deadline, block = time.monotonic() + next(delays, 0), bytes(MIB)
-        while time.monotonic() < deadline:
-            hashlib.sha256(block)
-        advance(self, end)
 
+async def test_a_slow_checksum_is_the_cpu(http, here, delay_once):
     place = http.place()
     pinned = f"sha256:{hashlib.sha256(place.write('f', MIB)).hexdigest()}"
-    monkeypatch.setattr(FileHash, "advance", slowly)
+    delay_once(FileHash, "advance", compute)
     (result,) = succeeded([await download(http, place, here, checksum=pinned, piece_size=None)])
     assert result.bottleneck == "cpu"
 

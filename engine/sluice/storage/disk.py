@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from sluice.background import Stopwatch
+from sluice.background import Stopwatch, background
 from sluice.errors import local_error
 from sluice.storage import libc
 from sluice.storage.buffers import Buffers
@@ -44,7 +44,7 @@ class Disk:
 
     def start[T](self, call: Callable[..., T], *args: object, in_order: bool) -> asyncio.Future[T]:
         threads = self._in_order if in_order else self._at_once
-        return asyncio.get_running_loop().run_in_executor(threads, call, *args)
+        return asyncio.get_running_loop().run_in_executor(threads, background().call, call, *args)
 
     def close(self) -> None:
         self._in_order.shutdown(wait=False)
