@@ -27,6 +27,10 @@ class Loads:
         self._were_small_at = float("-inf")
 
     @property
+    def is_guessing(self) -> bool:
+        return not self._sizes_seen
+
+    @property
     def were_small_lately(self) -> bool:
         """With files of mixed sizes, the number of streams must not swing from one to the next."""
         return self._are_small or self._clock() < self._were_small_at + _LATELY_SECONDS
@@ -63,7 +67,7 @@ class Loads:
     def of(self, size: int | None, alone: bool) -> int:
         """`alone` keeps it out of a pipeline."""
         if size is None:
-            size = self.usual_size if self._sizes_seen else _FIRST_GUESS
+            size = _FIRST_GUESS if self.is_guessing else self.usual_size
         if self.multiplexes:
             return min(max(size, CAPACITY // self._most), LARGEST_LIGHT)
         if alone or not (self.pipelines and self._are_small) or self._depth < 2 or size > SMALL_FILE:

@@ -22,6 +22,7 @@ _IDLE_SECONDS = 5.0
 _LARGE_GUESS = 32 * MIB
 _LEAST_FILE = 1024  # bytes that even an empty one costs
 _WORTH_A_HANDSHAKE = 8  # queued files, for each stream that there is
+_LIKELY_SMALL = 256  # queued files; a job seldom has so many large ones
 _DRAIN_SECONDS, _UNHINDERED_SECONDS = 0.05, 1.0
 _NO_CAP = 1 << 30
 _UNWANTED = TransferError(Kind.CONTACT, "the connection was closed", passing=True)
@@ -134,7 +135,9 @@ class Streams:
         return sum(not (waiter.spare or waiter.future.done()) for waiter in self._bulk)
 
     def backlog(self, unseen_files: int) -> Backlog:
-        pieces = (lease.piece for lease in self.leases if not lease.is_pipelined)
+        # Until a file has told its size, what a first request asks for says nothing.
+        known = (lease for lease in self.leases if not (lease.load and self.loads.is_guessing))
+        pieces = (lease.piece for lease in known if not lease.is_pipelined)
         running = sum(piece.remaining for piece in pieces if piece and piece.end < UNBOUNDED)
         waiting = sum(waiter.size for waiter in self._bulk if not waiter.future.done())
         size = max(self.loads.usual_size, _LEAST_FILE)
@@ -148,7 +151,8 @@ class Streams:
     @property
     def allowed(self) -> int:
         """How many may be open."""
-        return min(self._tuner.light(self.loads.were_small_lately), self._tuner.total, self._most_calls or 1)
+        are_small = len(self._light) >= _LIKELY_SMALL if self.loads.is_guessing else self.loads.were_small_lately
+        return min(self._tuner.light(are_small), self._tuner.total, self._most_calls or 1)
 
     def light(
         self, size: int | None = None, urgent: bool = False, alone: bool = False

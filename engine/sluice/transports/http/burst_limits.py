@@ -6,7 +6,7 @@ from sluice.network.connector import Connector
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.http.burst import MOST_BYTES
 from sluice.transports.http.connection import Connection, Response
-from sluice.transports.http.dialects import is_xrootd
+from sluice.transports.http.dialects import is_recent_nginx, is_xrootd
 
 _MOST_REQUESTS = 128
 _USUAL_LIMITS = (100, 101, 1000)  # of requests on one connection; Apache's 100 leaves out the first
@@ -23,6 +23,7 @@ class BurstLimits:
         self._just_failed = False
         self._misses = 0
         self._closes_at: int | None = None  # the number of the request after which the server closed
+        self._likely_limits: tuple[int, ...] = _USUAL_LIMITS
         self._outlived = 0  # the most requests after which a connection has stayed open
         self._promised: int | None = None  # the last request that Keep-Alive allows
         self._answer_bytes = 0.0
@@ -46,7 +47,7 @@ class BurstLimits:
         if self._closes_at and served >= self._closes_at:  # it had some other reason then
             self._closes_at = None
         ends = [end for end in (self._promised, self._closes_at) if end]
-        ends = ends or [end for end in _USUAL_LIMITS if end > self._outlived]
+        ends = ends or [end for end in self._likely_limits if end > self._outlived]
         by_size = max(int(self.most_bytes / (self._answer_bytes + 1)), 2)
         return min(_MOST_REQUESTS, by_size, *(end - served for end in ends))
 
@@ -56,8 +57,10 @@ class BurstLimits:
 
     def answered_alone(self, response: Response, seconds: float) -> None:
         self._answer_seconds = seconds
-        if is_xrootd(response.headers.get("Server", "")):  # it leaves a burst's later requests unread
+        server = response.headers.get("Server", "")
+        if is_xrootd(server):  # it leaves a burst's later requests unread
             self._connector.pipelines = False
+        self._likely_limits = _USUAL_LIMITS[-1:] if is_recent_nginx(server) else _USUAL_LIMITS
         if response.method == "GET":
             self.measured(min(response.content_length or 0, SMALL_FILE))
 

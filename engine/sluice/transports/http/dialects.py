@@ -16,6 +16,11 @@ def is_xrootd(server: str) -> bool:
     return server.startswith("XrootD")
 
 
+def is_recent_nginx(server: str) -> bool:
+    """Since 1.19.10 it takes 1,000 requests on a connection, where it took 100."""
+    return re.match(r"nginx/1\.[2-9][0-9]", server) is not None
+
+
 def lists_literal_paths(server: str) -> bool:
     return re.match(r"XrootD/v?[45]\.", server) is not None
 
