@@ -36,7 +36,7 @@ class Scheme:
     pipelines = False  # those are answered in turn, so a stream takes them only beside others of their kind
     has_groups = False  # one call can fetch many small files
     first_streams = 2  # that may connect before the server has let any in
-    small_file_streams = 6  # that small files may have before more are shown to help
+    small_file_streams = 8  # that thousands of small files may have before more are shown to help
     handshake_round_trips = 3  # until a new stream's first byte
     most_handshakes = 128  # at once, after that
     stream_memory = MIB

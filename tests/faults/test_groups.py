@@ -13,7 +13,7 @@ import pytest
 import sluice
 from sluice import Kind, Options
 from sluice.file_transfer.small_files import SmallFiles
-from sluice.storage.partial import partial_path
+from sluice.storage.partial import Partial, partial_path
 from sluice.transports.contract import SMALL_FILE
 from sluice.transports.http import burst_limits
 from sluice.transports.sftp.wire import READ, Wire
@@ -21,6 +21,7 @@ from tests.faults.harness import carry_out, first, holds, until
 from tests.support.scripted_http import Reply
 
 COUNT = 250
+DESCRIPTORS = 128
 LATE = "240.dat"
 LONG_AGO = 1_700_000_000
 
@@ -28,7 +29,7 @@ LONG_AGO = 1_700_000_000
 @pytest.fixture(autouse=True)
 def few_descriptors(monkeypatch):
     """They bound the files that start alone, before any has shown what the server is like."""
-    monkeypatch.setattr(resource, "getrlimit", lambda _: (128, 128))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (DESCRIPTORS, DESCRIPTORS))
 
 
 @pytest.fixture
@@ -229,3 +230,34 @@ async def test_no_file_of_a_group_arrives_after_a_cancellation(http, here):
     arrived = {path.name: files[path.name] for path in here.iterdir()}
     assert LATE not in arrived
     assert holds(here, arrived)
+
+
+async def test_groups_go_on_when_the_server_ends_each_connection(start_nginx, here, grouped):
+    server = start_nginx(server_lines="keepalive_requests 100;")
+    place = server.place("https")
+    files = lay_out(place, **{f"more{number}": b"%d" % number for number in range(200)})
+    assert not failures(await fetch(server, place, here, files))
+    assert holds(here, files)
+    assert grouped["more199"]
+
+
+async def test_files_that_leave_their_groups_do_not_use_up_the_descriptors(far, here, grouped, monkeypatch):
+    opened, most, start, close = 0, 0, Partial.__init__, Partial.close
+
+    def opening(self, *args, **options):
+        nonlocal opened, most
+        opened, most = opened + 1, max(most, opened + 1)
+        start(self, *args, **options)
+
+    def closing(self, keep):
+        nonlocal opened
+        opened -= 1
+        close(self, keep)
+
+    monkeypatch.setattr(Partial, "__init__", opening)
+    monkeypatch.setattr(Partial, "close", closing)
+    server = far("http")
+    files = lay_out(server.place)
+    missing = [f"missing{number}" for number in range(200)]
+    assert [*failures(await fetch(server, server.place, here, [*files, *missing]))] == missing
+    assert sum(name in grouped for name in missing) > DESCRIPTORS // 2 > most

@@ -1,7 +1,9 @@
 """Moves one file of a request, in either direction."""
 
+import asyncio
 import time
 from collections.abc import Awaitable
+from typing import NamedTuple
 
 from sluice.batch.claims import Claims
 from sluice.batch.coordinator import Coordinator
@@ -34,11 +36,18 @@ LEFT_AS_IT_WAS = "the tree at the destination keeps its old files"
 type _Moved = tuple[Verified, Uncommitted | None]
 
 
+class _Grouping(NamedTuple):
+    """A file in a group holds no descriptor, so a host with groups may have more files under way."""
+
+    small_files: SmallFiles
+    descriptors: asyncio.Semaphore  # for those that go alone
+
+
 class Mover:
     def __init__(self, coordinator: Coordinator) -> None:
         self._options = options = coordinator.options
         self._queue = coordinator.queue
-        self._small_files: dict[Host, SmallFiles] = {}
+        self._grouping: dict[Host, _Grouping] = {}
         self.claims = Claims()
         self.leftovers = Leftovers()
         self.temporary_names = TemporaryNames(self.leftovers)
@@ -111,27 +120,31 @@ class Mover:
     async def _fetch(self, file: File, operation: Operation) -> Verified:
         """With other small files, if that may work."""
         host, size = operation.host, file.listed_size
-        if not host.traits.has_groups or file.transfer.pinned:
+        if not host.traits.has_groups:
             return await self._copy_here(file, operation, file.destination)
-        small = self._small_files.get(host) or self._small_files_of(operation)
-        may_take = small.may_take(operation, size)
+        small, descriptors = self._grouping.get(host) or self._start_grouping(operation)
+        may_take = not file.transfer.pinned and small.may_take(operation, size)
         if may_take and small.is_on:
             if stat := await small.fetch(operation, file.path, listed=size is not None):
                 if self._options.durable:
                     self.disk.named(file.path)
                 return read_at_once(stat)
             may_take = False  # it has been judged
-        moved = await self._copy_here(file, operation, file.destination)
+        async with descriptors:
+            moved = await self._copy_here(file, operation, file.destination)
         if may_take:
             small.learn(moved.stat)
+            if small.is_on:
+                self._queue.widen(host.origin, small.most_at_once)
         return moved
 
-    def _small_files_of(self, operation: Operation) -> SmallFiles:
+    def _start_grouping(self, operation: Operation) -> _Grouping:
         """A file that the node cache would take must go through it."""
         cached = self.cache.smallest(operation.url, operation.result)
         largest = min(cached - 1, SMALL_FILE) if cached else SMALL_FILE
-        small = self._small_files[operation.host] = SmallFiles(operation.host, largest, self._options.durable)
-        return small
+        small = SmallFiles(operation.host, largest, self._options.durable)
+        grouping = _Grouping(small, asyncio.Semaphore(self._queue.most_with_descriptors))
+        return self._grouping.setdefault(operation.host, grouping)
 
     async def _copy_here(self, file: File, operation: Operation, name: Url) -> Verified:
         transfer, durable = file.transfer, self._options.durable

@@ -39,7 +39,8 @@ class WorkQueue:
     ) -> None:
         self.window = window  # in files
         self._clock = clock
-        self._most = most
+        self.most_with_descriptors = most
+        self._widened: tuple[_HostQueue | None, int] = None, 0
         self._keep_going = keep_going
         self._queues: dict[tuple[Origin, bool], _HostQueue] = {}
         self._active: set[_HostQueue] = set()  # those with work to come, queued or running
@@ -131,6 +132,15 @@ class WorkQueue:
     async def wait(self) -> None:
         while self._active:
             await self._idle.wait()
+
+    def widen(self, origin: Origin, most: int) -> None:
+        """Run so many of its downloads while it is alone. The caller keeps to `most_with_descriptors`."""
+        self._widened = self._queues.get((origin, False)), max(most, self.most_with_descriptors)
+
+    @property
+    def _most(self) -> int:
+        queue, most = self._widened
+        return most if len(self._active) == 1 and queue in self._active else self.most_with_descriptors
 
     @property
     def _share(self) -> int:

@@ -20,6 +20,7 @@ from sluice.transports.contract import Transport
 # A plain file earns a point. One that a group would leave is asked for twice, so at most 3% may be such.
 _COST_OF_A_MISS = _POINTS_NEEDED = 32
 _LEAST_POINTS, _MOST_POINTS = -2048, 512
+_MOST_GROUPS = 9
 
 type _Outcome = Stat | TransferError | None
 
@@ -49,6 +50,11 @@ class SmallFiles:
         host = self._host
         has_proven_itself = self._points >= _POINTS_NEEDED and host.read_features <= host.support.proven
         return has_proven_itself and host.streams.takes_groups
+
+    @property
+    def most_at_once(self) -> int:
+        """Files that keep the host's streams busy, with a group to spare."""
+        return min(self._host.streams.allowed + 1, _MOST_GROUPS) * self._host.streams.loads.group_size
 
     def learn(self, stat: Stat | None) -> None:
         """From a file that a group may take, however it was fetched."""
@@ -109,7 +115,7 @@ class SmallFiles:
                 streams.release(lease)
             return
         # Streams that are up may fetch the rest before a new one has shaken hands.
-        waiters = self._take(1 if lease.cold else streams.loads.group_size)
+        waiters = self._take(1 if lease.cold or lease.stream.is_reconnecting else streams.loads.group_size)
         if self._waiting:
             self._start_a_call()
         try:
@@ -128,6 +134,7 @@ class SmallFiles:
     def _hand_out(self, saved: list[Stat | None], waiters: list[_Waiter], lease: Lease) -> None:
         """Those that the call has not asked for go back to the front of the queue."""
         host = self._host
+        lease.stream.is_reconnecting = not saved
         for (_, operation, future), stat in zip(waiters, saved, strict=False):
             self.learn(stat)
             if stat and stat.size:

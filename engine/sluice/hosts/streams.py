@@ -40,6 +40,7 @@ class Stream:
         self.interface = interface
         self.connected = False
         self.retiring = False  # it takes no more work
+        self.is_reconnecting = False  # a group has found its connection closed
         self.has_bulk = False
         self.load = 0  # bytes of small requests
         self.traffic = Traffic()
@@ -151,7 +152,9 @@ class Streams:
     @property
     def allowed(self) -> int:
         """How many may be open."""
-        are_small = len(self._light) >= _LIKELY_SMALL if self.loads.is_guessing else self.loads.were_small_lately
+        are_small = (
+            len(self._light) >= _LIKELY_SMALL if self.loads.is_guessing else self.loads.were_small_lately
+        )
         return min(self._tuner.light(are_small), self._tuner.total, self._most_calls or 1)
 
     def light(
@@ -391,4 +394,4 @@ class Streams:
 
 
 def _rank(stream: Stream) -> tuple[bool, bool, int]:
-    return not stream.connected, stream.has_bulk, stream.load
+    return not stream.connected or stream.is_reconnecting, stream.has_bulk, stream.load

@@ -20,6 +20,7 @@ _DOUBLING, _UNHINDERED_BYTES = 1.7, 75_000  # in one round trip of a slow start
 _FIRST_FLIGHT = 10_000  # bytes; handshakes are less
 _SLOW_START_ROUND_TRIPS, _OPENING_ROUND_TRIPS = 8, 16
 _LEAST_SHARE, _LEAST_FILES = 3, 64  # windows, or small files, for a new stream to carry
+_THOUSANDS, _MOST_FOR_HUNDREDS = 1000, 6  # small files, and the streams that fewer may have
 _MANY_BURSTS, _LONGEST_READING = 16e6, 2.0  # a server that caps a stream sends megabytes, and then pauses
 _SHORT_ROUND_TRIP = 0.002
 _FIRST_REST, _REST_IN_A_CROWD, _LONGEST_REST = 10.0, 30.0, 240.0
@@ -55,6 +56,8 @@ class Tuner:
         """Streams for files that go in one request. Those wait for round trips, not for the link."""
         is_far = small_files and self.round_trip > _SHORT_ROUND_TRIP
         few = self._traits.small_file_streams if is_far else self._traits.first_streams
+        if self._backlog.in_files < _THOUSANDS * self._backlog.file_size:
+            few = min(few, _MOST_FOR_HUNDREDS)
         return self._fixed or max(self.bulk, min(few, self._most_light))
 
     @property

@@ -132,8 +132,9 @@ class Transport:
     async def get_group(self, group: FileGroup) -> Sequence[Stat | None]:
         """Read small files whole, with every feature, and return what `group.save` makes of them.
 
-        It may stop after any file but the first. None stands for each that needs more than a check of its
-        size, or has failed: `get` will be asked for that one. Only a scheme that `has_groups` needs this.
+        None stands for each that needs more than a check of its size, or has failed: `get` will be asked
+        for that one. It may stop after any file. If it must connect again first, it may return nothing, and
+        then gets a group of one. Only a scheme that `has_groups` needs this.
         """
         raise unsupported("read files together")
 

@@ -74,14 +74,19 @@ class Client:
     async def get_together(
         self, paths: Sequence[str], headers: Mapping[str, str]
     ) -> Sequence[Response | None]:
-        """Answers for the first of these paths, with small bodies in memory. No redirect is followed."""
+        """Answers for the first of these paths, with small bodies in memory. No redirect is followed.
+
+        If no connection is open, only a single path gets its answer.
+        """
         origin, credentials = self._connector.route.origin, authorization(self._connector.route)
         urls = [wire_url(Url(origin, path)) for path in paths]
         sent = _all_headers("GET", self._home, headers, None, credentials)
         await self._pipeline.enter(Ticket("GET", urls[0], sent, None, may_join=False))
         try:
             answers = await self._pipeline.send_burst([Request("GET", url, sent, b"") for url in urls])
-            return answers or [await self._get_into_memory(urls[0], headers, credentials)]
+            if answers or len(urls) > 1:
+                return answers
+            return [await self._get_into_memory(urls[0], headers, credentials)]
         finally:
             self._pipeline.leave()
 

@@ -187,6 +187,8 @@ class Pipeline:
         burst, requests = Burst(connection, self._connector, self._limits.patience), requests[:most]
         if await self._is_whole(burst, connection, requests):
             return burst.answers
+        if burst.is_closing and all(answer.ok for answer in burst.answers):  # the next burst will fit
+            return []
         return [answer for answer in burst.answers if answer.status in BUSY] or [None] * len(requests)
 
     async def _is_whole(self, burst: Burst, connection: Connection, requests: Sequence[Request]) -> bool:
