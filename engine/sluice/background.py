@@ -37,31 +37,34 @@ class Background:
         self.children: set[int] = set()
         self.runnable = 0.0  # of the busiest child, or of the average call
         self.children_on_disk = 0.0
+        self.at_work: dict[int, int] = {}  # the threads that are in a call, and their CPU clocks
+        self.has_hung = False  # a worker process has said so of one of its own
         self._threads: set[int] = set()
-        self._at_work: set[int] = set()
         self._seen: dict[int, float] = {}
         self._updated = time.monotonic()
 
     def call[T](self, function: Callable[..., T], *args: object) -> T:
         """For a pool's thread to run, so that it is counted."""
         thread = threading.get_native_id()
-        self._at_work.add(thread)
+        self.at_work[thread] = cpu_clock()
         self._threads.add(thread)
         try:
             return function(*args)
         finally:
-            self._at_work.discard(thread)
+            del self.at_work[thread]
 
     def update(self) -> None:
         now, threads, children = time.monotonic(), [*self._threads], [*_with_descendants(self.children)]
         seen = {task: sum(cpu_seconds(f"/proc/{task}/task/{task}")) for task in (*threads, *children)}
         spent = {task: max(seconds - self._seen.get(task, 0.0), 0.0) for task, seconds in seen.items()}
         # A chain of calls, such as a hash, moves from thread to thread.
-        of_a_call = sum(spent[thread] for thread in threads) / max(len(self._at_work), 1)
+        of_a_call = sum(spent[thread] for thread in threads) / max(len(self.at_work), 1)
         self.runnable += max([of_a_call, *(spent[child] for child in children)])
         if any(map(_waits_for_a_disk, children)):
             self.children_on_disk += now - self._updated
-        self._threads -= {thread for thread in threads if not seen[thread]} - self._at_work  # they have ended
+        self._threads -= {thread for thread in threads if not seen[thread]} - {
+            *self.at_work
+        }  # they have ended
         self._seen, self._updated = seen, now
 
 
@@ -71,6 +74,11 @@ def background() -> Background:
         _of_this_thread.background = Background()
     found: Background = _of_this_thread.background
     return found
+
+
+def cpu_clock() -> int:
+    """Of the calling thread. Any other thread can read it."""
+    return time.pthread_getcpuclockid(threading.get_ident())
 
 
 def cpu_seconds(task: str) -> tuple[float, float]:

@@ -1,11 +1,12 @@
 """One transfer call: read the ads, run the engine once, and write the results whatever happened."""
 
+import functools
 import gc
 import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import sluice
 from sluice import Kind, TransferError
@@ -38,19 +39,28 @@ def serve(infile: str, outfile: str | None, *, upload: bool, diagnostic: bool = 
         if sandbox.is_staging:
             outfile = outfile and os.path.abspath(outfile)
             os.chdir(sandbox.directory)  # settings may name a key that came with the files
-        outcomes = _transfer(ads, sandbox, job, upload, diagnostic) if ads else Outcomes(Items())
+        give_up = functools.partial(_give_up, ads, outfile, upload)
+        outcomes = _transfer(ads, sandbox, job, upload, diagnostic, give_up) if ads else Outcomes(Items())
         _ignore_signals()
     except (Exception, KeyboardInterrupt) as fault:
         _ignore_signals()
-        error = _as_transfer_error(fault)
-        outcomes = Outcomes(Items(Item(ad, error=error) for ad in ads))
+        return _give_up(ads, outfile, upload, _as_transfer_error(fault))
     return _report(outcomes, outfile, upload)
 
 
+def _give_up(ads: Collection[FileAd], outfile: str | None, upload: bool, error: TransferError) -> int:
+    return _report(Outcomes(Items(Item(ad, error=error) for ad in ads)), outfile, upload)
+
+
 def _transfer(
-    ads: Collection[FileAd], sandbox: Sandbox, job: Job, upload: bool, diagnostic: bool
+    ads: Collection[FileAd],
+    sandbox: Sandbox,
+    job: Job,
+    upload: bool,
+    diagnostic: bool,
+    give_up: Callable[[TransferError], int],
 ) -> Outcomes:
-    from sluice.workers import loop
+    from sluice.workers import loop, watchdog
 
     drop_ignored_proxy()
     context = Context.load(sandbox, job)
@@ -60,9 +70,10 @@ def _transfer(
     options, listener = context.options(plan.superseded), tell_event if diagnostic else None
     gc.freeze()
     with kept_intact(plan.other_inputs, context):
-        results = loop.run(
-            sluice.transfer_many(plan.items.requests(), context.settings, options=options, on_event=listener)
+        moving = sluice.transfer_many(
+            plan.items.requests(), context.settings, options=options, on_event=listener
         )
+        results = loop.run(watchdog.watched(moving, context.settings.retry, give_up))
     outcomes = Outcomes(plan.items, results)
     if not upload and outcomes.ok:
         finish_downloads(plan, context)

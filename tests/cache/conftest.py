@@ -1,11 +1,10 @@
 import contextlib
-import subprocess
 
 import pytest
 
 from tests.cache.machine import Machine
 from tests.support.account import new_directory
-from tests.support.needs import need_program
+from tests.support.small_disk import xfs_disk
 
 
 @pytest.fixture
@@ -23,17 +22,10 @@ def place(nginx):
 def xfs(scratch):
     """Mounts of XFS on loop devices, by whether they have reflinks."""
     with contextlib.ExitStack() as stack:
-        mounts = {}
-        for reflinks in (True, False):
-            mounts[reflinks] = mount = new_directory(scratch, "xfs")
-            image = mount.with_suffix(".img")
-            with image.open("wb") as file:
-                file.truncate(1 << 30)
-            make = [need_program("mkfs.xfs", "xfsprogs"), "-q", "-m", f"reflink={int(reflinks)}", image]
-            subprocess.run(make, check=True)
-            subprocess.run(["mount", "-o", "loop", image, mount], check=True)
-            stack.callback(subprocess.run, ["umount", "--lazy", mount], check=True)
-        yield mounts
+        yield {
+            reflinks: stack.enter_context(xfs_disk(new_directory(scratch, "xfs"), reflinks))
+            for reflinks in (True, False)
+        }
 
 
 @pytest.fixture(params=[True, False], ids=["reflinks", "no reflinks"])

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.cache.machine import wait_until
+from tests.support.disks import cached_share, need_direct_writes
 from tests.support.files import KIB, MIB, read_tree, replace_with_twin, write_aged
 from tests.support.outcomes import is_a_sample
 from tests.support.plugin import file_ad
@@ -250,3 +251,16 @@ def test_an_upload_that_rsync_patches_is_kept(machine, sshd):
 
     job = machine.job().fetch(place.url("data"))
     assert (job.hits, job.read()) == (1, data)
+
+
+def test_a_file_larger_than_the_slot_goes_in_and_out_past_the_page_cache(machine, place):
+    content = place.write("data", 37 * MIB + 5)
+    jobs = [machine.job(), machine.job()]
+    need_direct_writes(jobs[0].sandbox)
+    for job in jobs:
+        job.machine["Memory"] = "32"
+        job.fetch(place.url("data"))
+
+    assert [job.hits for job in jobs] == [0, 1]
+    assert all(cached_share(job.sandbox / "data") < 0.5 for job in jobs)
+    assert all(job.read() == content for job in jobs)

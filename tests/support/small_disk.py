@@ -1,10 +1,11 @@
-"""A file system that really fills up. It needs root."""
+"""File systems that really fill up or hang. They need root."""
 
 import contextlib
 import os
 import subprocess
 
 from tests.support.account import account
+from tests.support.needs import need_program
 
 
 @contextlib.contextmanager
@@ -16,6 +17,31 @@ def small_disk(directory, size):
         yield directory
     finally:
         subprocess.run(["umount", "--lazy", directory], check=True)
+
+
+@contextlib.contextmanager
+def xfs_disk(directory, reflinks=True):
+    """Mount XFS over an empty directory, from an image beside it."""
+    image = directory.with_suffix(".img")
+    with image.open("wb") as file:
+        file.truncate(1 << 30)
+    make = [need_program("mkfs.xfs", "xfsprogs"), "-q", "-m", f"reflink={int(reflinks)}", image]
+    subprocess.run(make, check=True)
+    subprocess.run(["mount", "-o", "loop", image, directory], check=True)
+    try:
+        yield directory
+    finally:
+        subprocess.run(["umount", "--lazy", directory], check=True)
+
+
+@contextlib.contextmanager
+def frozen(mount):
+    """Every call that would change it hangs, and no signal ends that."""
+    subprocess.run(["fsfreeze", "--freeze", mount], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["fsfreeze", "--unfreeze", mount], check=True)
 
 
 def fill(directory):

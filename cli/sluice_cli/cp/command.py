@@ -10,7 +10,7 @@ import click
 
 import sluice
 from sluice import Kind, Results, Settings, TransferError, Upload
-from sluice.workers import loop
+from sluice.workers import loop, watchdog
 from sluice_cli.cp.plan import Copy, copies_into, copies_of, copies_under, requests_for
 from sluice_cli.cp.reports import Json, Lines, Report
 from sluice_cli.cp.sources import read_list
@@ -64,11 +64,15 @@ def cp(
 
         report = Bars(uploading=uploading, verbose=verbose)
     with contextlib.closing(report):
-        results = loop.run(
-            sluice.transfer_many(requests, settings, options=options, on_event=report.on_event)
-        )
+        moving = sluice.transfer_many(requests, settings, options=options, on_event=report.on_event)
+        results = loop.run(watchdog.watched(moving, settings.retry, _give_up))
     report.finish(results)
     sys.exit(_conclude(results))
+
+
+def _give_up(error: TransferError) -> Status:
+    complain(error.message)
+    return Status.FAILED
 
 
 def _copies(operands: Sequence[str], files_from: str | None, settings: Settings) -> Collection[Copy]:

@@ -16,6 +16,7 @@ from sluice.storage.pieces import Piece
 from sluice.transports.loading import load_transport
 from sluice.workers import loop
 from sluice.workers.channel import Channel
+from sluice.workers.watchdog import Watchdog
 from sluice.workers.worker import TICK, LocalWorker
 
 
@@ -23,10 +24,17 @@ class _Server:
     def __init__(self, disk: Disk) -> None:
         self.channel = Channel(self, on_lost=lambda: os._exit(0))
         self._worker = LocalWorker(disk)
+        self._watchdog: Watchdog | None = None
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._pieces: dict[int, Piece] = {}
 
+    def _watch(self, interval: float) -> Watchdog:
+        """A loop that hangs cannot tell, but then the coordinator misses its reports."""
+        tell = asyncio.get_running_loop().call_soon_threadsafe
+        return Watchdog(interval, functools.partial(tell, self.channel.send, "hung"))
+
     def on_open(self, stream: int, route: Route) -> None:
+        self._watchdog = self._watchdog or self._watch(route.settings.retry.stall_timeout)
         self._worker.open(stream, route, functools.partial(self.channel.send, "connected", stream))
 
     def on_close(self, stream: int, error: TransferError) -> None:

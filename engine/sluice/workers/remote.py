@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from sluice.background import background
 from sluice.errors import Kind, TransferError
 from sluice.metadata import Stat
 from sluice.network.connector import Connected, Report, Route
@@ -131,6 +132,9 @@ class RemoteWorker:
         call.result, call.error = result, error
         call.ended.set()
         call.shortened.set()
+
+    def on_hung(self) -> None:
+        background().has_hung = True
 
     def on_stopped(self) -> None:
         self._stopped.set()
