@@ -34,6 +34,12 @@ class HostPool:
         self._most_streams = most_streams
         self._drip = DripWatch(settings.retry.stall_timeout)
         self._hosts: dict[Origin, Host] = {}
+        # A server may be reached under several schemes, users or tokens. Its limits cover them all.
+        self._peers: dict[str, list[Host]] = {}
+        self._in_use: dict[Host, int] = {}  # those with streams or calls, and what each had moved before
+        self._moved_by_others = 0
+        self._remote_schemes: set[str] = set()
+        self._is_taken = False  # in this tick, a host that has no stream was refused one
 
     def get(self, origin: Origin) -> Host:
         if host := self._hosts.get(origin):
@@ -49,7 +55,10 @@ class HostPool:
         host = self._hosts[origin] = Host(
             origin, settings, most, memory, rate, self._open_stream, self.on_retry
         )
-        self._add_workers(0.0)
+        self._peers.setdefault(origin.host, []).append(host)
+        if origin.host and origin.scheme not in self._remote_schemes:
+            self._remote_schemes.add(origin.scheme)
+            self._add_workers(0.0)
         return host
 
     def _open_stream(self, host: Host, interface: Interface | None) -> Stream | None:
@@ -62,23 +71,22 @@ class HostPool:
             it for name in _limited_as(host.origin) for it in self.limiter.buckets_for(name, interface)
         )
         route = Route(host.origin, host.settings, self._options, interface, tuple(dict.fromkeys(buckets)))
+        self._in_use.setdefault(host, host.moved)
         stream = Stream(worker, interface)
         worker.open(stream.number, route, functools.partial(host.connected, stream))
         return stream
 
     def _may_open_stream(self, asker: Host) -> bool:
         """Another host's idle stream is closed for it if need be."""
-        peers = self._peers(asker)
+        peers = self._peers[asker.origin.host]
         if _open_to(peers) >= self._allowed(peers):
             return _close_an_idle_stream(peers, asker)
-        hosts = [*self._hosts.values()]
+        hosts = [host for host in self._in_use if host.streams.all]
         memory = sum(len(host.streams.all) * host.traits.stream_memory for host in hosts)
         is_full = _open_to(hosts) >= self._most_streams or memory >= self.workers.stream_memory
-        return not (asker.origin.host and is_full) or _close_an_idle_stream(hosts, asker)
-
-    def _peers(self, host: Host) -> list[Host]:
-        """A server may be reached under several schemes, users or tokens. Its limits cover them all."""
-        return [other for other in self._hosts.values() if other.origin.host == host.origin.host]
+        may_open = not (asker.origin.host and is_full) or _close_an_idle_stream(hosts, asker)
+        self._is_taken |= not (may_open or asker.streams.all)
+        return may_open
 
     def _allowed(self, peers: list[Host], asking: bool = True) -> int:
         name, limits = peers[0].origin.host, peers[0].settings.limits
@@ -98,11 +106,16 @@ class HostPool:
     ) -> None:
         """`queued` tells how many files have yet to ask an origin for anything."""
         self.workers.tick(now, elapsed)
+        for host in [host for host in self._in_use if not (host.streams.all or host.streams.leases)]:
+            self._moved_by_others += host.moved - self._in_use.pop(host)
         self._end_a_drip(min(elapsed, LONGEST_TICK), files_done)
         self.limiter.tick(now)
         self._add_workers(seconds_left)
+        self._is_taken = False
         for host in [host for host in self._hosts.values() if host.needs_ticks]:
-            peers = self._peers(host)
+            if self._is_taken and _only_waits(host):
+                continue
+            peers = self._peers[host.origin.host]
             others = _open_to(peers) - len(host.streams.all)
             self._spread_over_workers(host)
             host.tick(
@@ -113,21 +126,23 @@ class HostPool:
 
     def _end_a_drip(self, elapsed: float, files_done: int) -> None:
         # rsync's own messages come slowly while it takes checksums.
-        hosts = [host for host in self._hosts.values() if host.streams.leases and not host.traits.planner]
+        hosts = [host for host in self._in_use if host.streams.leases and not host.traits.planner]
         streams = 0 if self.workers.saturated else sum(len(host.streams.leases) for host in hosts)
-        moved = sum(host.moved for host in self._hosts.values())
+        moved = self._moved_by_others + sum(host.moved - before for host, before in self._in_use.items())
         if error := self._drip.observe(elapsed, streams, moved, files_done):
             for host in hosts:
                 host.abandon(error.reworded(error.message, server=host.origin.host))
 
     def _add_workers(self, seconds_left: float) -> None:
         # The kernel copies local files in threads, so they need no processes.
-        if hosts := [host for host in self._hosts.values() if host.origin.host]:
-            # During handshakes the CPU is busy and the rate is low, and neither will last.
-            warm = time.monotonic() >= min(host.warm_at for host in hosts)
-            # A stream gets to a new process only by connecting again.
-            left = seconds_left - min(host.tuner.connection_cost for host in hosts)
-            self.workers.grow({host.origin.scheme for host in hosts}, left if warm else 0.0)
+        if not self._remote_schemes:
+            return
+        hosts = [host for host in self._in_use if host.origin.host]
+        # During handshakes the CPU is busy and the rate is low, and neither will last.
+        warm = any(time.monotonic() >= host.warm_at for host in hosts)
+        # A stream gets to a new process only by connecting again.
+        left = seconds_left - min(host.tuner.connection_cost for host in hosts) if warm else 0.0
+        self.workers.grow(self._remote_schemes, left)
 
     def _spread_over_workers(self, host: Host) -> None:
         """A stream cannot move to a new worker, but it can retire and be replaced there."""
@@ -147,6 +162,11 @@ class HostPool:
 def _limited_as(origin: Origin) -> list[str]:
     """A redirect does not lift the bandwidth limits of the host that was asked."""
     return [origin.host, origin.referrer.host] if origin.referrer else [origin.host]
+
+
+def _only_waits(host: Host) -> bool:
+    """For its first stream. Hundreds may, and while there is none to be had, a tick does nothing for them."""
+    return bool(host.origin.host) and not (host.streams.all or host.settings.limits.node_streams_per_host)
 
 
 def _open_to(hosts: list[Host]) -> int:
