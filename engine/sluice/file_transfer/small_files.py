@@ -18,7 +18,7 @@ from sluice.tasks import to_the_end
 from sluice.transports.contract import Transport
 
 # A plain file earns a point. One that a group would leave is asked for twice, so at most 3% may be such.
-_COST_OF_A_MISS = _POINTS_NEEDED = 32
+_COST_OF_A_MISS, _POINTS_NEEDED = 32, 8
 _LEAST_POINTS, _MOST_POINTS = -2048, 512
 _MOST_GROUPS = 9
 
