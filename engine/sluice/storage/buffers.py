@@ -4,12 +4,14 @@ import contextlib
 import mmap
 
 _SMALLEST, _LARGEST = 256 * 1024, 4 * 1024 * 1024
+_HUGE_PAGE = 2 * 1024 * 1024
+_SPARE = 4  # buffers that keep the disk busy, besides two for each user
 
 
 def new_buffer(size: int) -> memoryview:
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)  # a direct write must pin every page
+        memory.madvise(mmap.MADV_HUGEPAGE)  # a direct call pins each page, and the disk gathers from each
     return memoryview(memory)
 
 
@@ -25,7 +27,7 @@ class Buffers:
 
     @property
     def are_used_up(self) -> bool:
-        return self._lent + self._size > self._budget
+        return self._lent + self._size > min(self._budget, (2 * self.users + _SPARE) * self._size)
 
     def take(self) -> memoryview:
         """This never waits. Users hold back their streams while the buffers `are_used_up`."""
@@ -37,7 +39,10 @@ class Buffers:
         if self._size != before:
             self._free.clear()
         self._lent += self._size
-        return self._free.pop() if self._free else new_buffer(self._size)
+        if not self._free:
+            memory = new_buffer(max(self._size, _HUGE_PAGE))
+            self._free += (memory[start : start + self._size] for start in range(0, len(memory), self._size))
+        return self._free.pop()
 
     def give_back(self, buffer: memoryview) -> None:
         self._lent -= len(buffer)

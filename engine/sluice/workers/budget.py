@@ -9,7 +9,7 @@ from sluice.workers.slot import Slot
 
 MB = 1_000_000
 _FIRST_PROCESS, _FURTHER_PROCESS = 64 * MB, 36 * MB
-_LEAST_BUFFERS, _MOST_BUFFERS = 8 * MB, 64 * MB
+_LEAST_BUFFERS, _MOST_BUFFERS = 8 * MB, 160 * MB
 _LEAST_FOR_STREAMS = 24 * MB
 _WORKER = _FURTHER_PROCESS + _LEAST_BUFFERS
 _LARGEST_STREAM = max(scheme.stream_memory for scheme in SCHEMES.values())
