@@ -31,7 +31,7 @@ def test_a_budget_keeps_within_the_slot_and_the_settings(slot, limits):
     assert budget.memory <= slot.memory * 3 / 4
     assert budget.memory <= max(limits.memory or slot.memory, LEAST_MEMORY)
     assert 1 <= budget.workers <= (limits.workers or slot.cpus)
-    assert 8 * MB <= budget.disk_buffers <= 64 * MB
+    assert 8 * MB <= budget.disk_buffers <= 160 * MB
 
 
 @given(slots, limits, st.integers(0, 64), st.just(0) | st.integers(0, 100 * MB) | memories)

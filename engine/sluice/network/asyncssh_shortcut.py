@@ -69,7 +69,7 @@ class _Sending:
             data = channel._send_buf[0][0]
             size = min(len(data), channel._send_window)
             with memoryview(data) as view:
-                self._gather(self._encrypt_run(channel, view[:size]))
+                self._hold(self._encrypt_run(channel, view[:size]))
             if size == len(data):
                 channel._send_buf.popleft()
             else:
@@ -85,7 +85,7 @@ class _Sending:
         is_plain_gcm = isinstance(connection._send_encryption, GCMEncryption) and not connection._compressor
         return connection._kex_complete and is_plain_gcm and not must_wait
 
-    def _encrypt_run(self, channel: Any, data: memoryview) -> bytes:
+    def _encrypt_run(self, channel: Any, data: memoryview) -> list[bytes]:
         connection, most = self._connection, channel._send_pktsize
         cipher, noise = connection._send_encryption._cipher, os.urandom(_BLOCK_BYTES + _LEAST_PADDING)
         encrypt = AESGCM(cipher._key).encrypt
@@ -101,20 +101,23 @@ class _Sending:
             connection._rekey_bytes_sent += len(packet)
         connection._rekey_packets_sent += len(parts) // 2
         connection._send_seq = (connection._send_seq + len(parts) // 2) & 0xFFFFFFFF
-        return b"".join(parts)
+        return parts
 
     def _send_unless_empty(self, kind: int, *rest: object) -> None:
         if kind != MSG_IGNORE:
             self._send_packet(kind, *rest)
 
     def _gather(self, packet: bytes) -> None:
+        if self._gathered or len(packet) >= _WORTH_GATHERING:
+            self._hold([packet])
+        else:
+            self._write(packet)
+
+    def _hold(self, parts: list[bytes]) -> None:
         if not self._gathered:
-            if len(packet) < _WORTH_GATHERING:
-                self._write(packet)
-                return
             asyncio.get_running_loop().call_soon(self._flush)
-        self._gathered.append(packet)
-        self._size += len(packet)
+        self._gathered += parts
+        self._size += sum(map(len, parts))
         if self._size >= _ENOUGH:
             self._flush()
 
