@@ -1,5 +1,6 @@
 """URLs as users type them, taken apart once."""
 
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -137,7 +138,10 @@ def parse_url(text: str) -> Url:
     if not parts or _NO_BYTE.search(text):
         raise _invalid(text, "it should look like https://host/path or sftp://host/path")
     token_name, scheme, authority, rest = parts.groups()
-    origin = _parse_origin(text, scheme.lower(), authority, token_name)
+    try:
+        origin = _parse_origin(scheme, authority, token_name)
+    except ValueError as why:
+        raise _invalid(text, str(why)) from None
     if "@" in rest and _may_end_in_a_password(authority, origin):
         raise _invalid(text, "it is unclear where its password ends; write / as %2F and @ as %40")
     if origin.traits.has_query:
@@ -163,27 +167,31 @@ def _without_dot_segments(path: str) -> str:
 
 def escape_illegal(typed: str) -> str:
     """Escape what cannot stand in a request line, and leave the rest alone."""
+    if _PLAIN.fullmatch(typed):
+        return typed
     return quote(os.fsencode(_LONE_PERCENT.sub("%25", typed)), safe=_LEGAL_IN_URL)
 
 
-def _parse_origin(text: str, scheme: str, authority: str, token_name: str | None) -> Origin:
+@functools.lru_cache(64)
+def _parse_origin(scheme: str, authority: str, token_name: str | None) -> Origin:
+    scheme = scheme.lower()
     if scheme not in SCHEMES:
-        raise _invalid(text, f"the scheme {scheme} is not one of {', '.join(SCHEMES)}")
+        raise ValueError(f"the scheme {scheme} is not one of {', '.join(SCHEMES)}")
     if token_name and not SCHEMES[scheme].takes_token:
-        raise _invalid(text, f"{scheme} takes no token, so remove {token_name}+")
+        raise ValueError(f"{scheme} takes no token, so remove {token_name}+")
     parts = _AUTHORITY.fullmatch(authority)
     if not parts or (parts[3] and not 0 < int(parts[3]) < 65536):
-        raise _invalid(text, "its host or port is malformed")
+        raise ValueError("its host or port is malformed")
     login, host, port = parts.groups()
     if scheme == "file":
         if authority.lower() not in ("", "localhost"):
-            raise _invalid(text, "a file URL names no host, as in file:///absolute/path")
+            raise ValueError("a file URL names no host, as in file:///absolute/path")
         return LOCAL
     if not host:
-        raise _invalid(text, "it names no host")
+        raise ValueError("it names no host")
     user, colon, password = (login or "").partition(":")
     if colon and not SCHEMES[scheme].takes_password:
-        raise _invalid(text, f"{scheme} takes a key, not a password")
+        raise ValueError(f"{scheme} takes a key, not a password")
     return Origin(
         scheme,
         host if scheme == "nodelocal" else host.strip("[]").lower(),
