@@ -73,14 +73,21 @@ def result_ad(outcome: Outcome, upload: bool, temporary: bool = False) -> str:
         f" TransferStartTime = {int(started)}; TransferEndTime = {int(started + seconds)};"
         f" ConnectionTimeSeconds = {total.connect_seconds:.6f};"
         f" DeveloperData = [ Files = {total.files}; Seconds = {seconds:.3f};"
-        f" BytesPerSecond = {int(total.moved / seconds) if seconds else 0}; Streams = {total.streams};"
-        f" Interfaces = {quote(','.join(total.interfaces))}; Retries = {total.retries};"
-        f" CacheHits = {total.cache_hits}; BytesSaved = {total.bytes_saved};"
+        f" BytesPerSecond = {int(total.moved / seconds) if seconds else 0};"
+        f"{_route(total.streams, total.interfaces, total.retries, total.cache_hits, total.bytes_saved)}"
         f' Verified = "{",".join(total.verified)}"; Bottleneck = "{total.bottleneck}";'
         f" TransferTries = {total.retries + 1}{_host_names(address)}"
         f"{_answer(error.http if error else total.http)}"
         f"{'; Notes = ' + quote(notes) if notes else ''} ]"
         f"{failure_attributes(error, address, temporary and outcome.is_the_cause) if error else ''} ]\n"
+    )
+
+
+@functools.lru_cache(64)
+def _route(streams: int, interfaces: tuple[str, ...], retries: int, cache_hits: int, saved: int) -> str:
+    return (
+        f" Streams = {streams}; Interfaces = {quote(','.join(interfaces))}; Retries = {retries};"
+        f" CacheHits = {cache_hits}; BytesSaved = {saved};"
     )
 
 

@@ -14,6 +14,7 @@ class Claims:
 
     def __init__(self) -> None:
         self._requested, self._requested_twice = HashSet(), HashSet()
+        self._has_repeats = False
         self._destinations, self._pairs = HashSet(), HashSet()
         self._sources: dict[Url, Url] = {}  # of the first destinations, for the message
         self._requests_for_directory = functools.lru_cache(1024)(self._requests_for)
@@ -23,17 +24,21 @@ class Claims:
         place = destination.origin, destination.path.rstrip("/")
         if not self._requested.add(place):
             self._requested_twice.add(place)
+            self._has_repeats = True
 
     def _requests_for(self, origin: Origin, path: str) -> int:
         """Those for `path` and above it. Any number over 1 may stand for more."""
-        parent, slash, _ = path.rpartition("/")
-        above = self._requests_for_directory(origin, parent) if slash else 0
-        place = origin, path
+        place, above = (origin, path), self._requests_above(origin, path)
         return above + 1 + (place in self._requested_twice) if place in self._requested else above
+
+    def _requests_above(self, origin: Origin, path: str) -> int:
+        parent, slash, _ = path.rpartition("/")
+        return self._requests_for_directory(origin, parent) if slash else 0
 
     def claim(self, source: Url, destination: Url) -> None:
         """Raises TransferError if another source has done so."""
-        if self._requests_for(destination.origin, destination.path.rstrip("/")) < 2:
+        place = destination.origin, destination.path.rstrip("/")
+        if not (self._has_repeats or self._requests_above(*place)) or self._requests_for(*place) < 2:
             return
         if self._destinations.add(destination):
             self._pairs.add((source, destination))

@@ -65,7 +65,7 @@ class Planner:
             with local_errors(source.file_path):
                 status = os.stat(source.file_path)
             stat = local_stat(status) if S_ISDIR(status.st_mode) else None
-        elif destination.path.endswith("/") or os.path.isdir(destination.file_path):
+        elif destination.path.endswith("/") or _is_a_directory(destination.file_path):
             if not source.origin.traits.lists_directories:
                 message = f"{destination.file_path} is a directory, and only dav:// and davs:// can list one"
                 raise TransferError(Kind.INVALID, message)
@@ -76,6 +76,11 @@ class Planner:
                 return
             stat = await stat_of(transfer.operation(source))
         await self._trees.start(file, stat)
+
+
+def _is_a_directory(path: str) -> bool:
+    """Most paths are missing, and then `isdir` costs an exception."""
+    return os.access(f"{path}/", os.F_OK, effective_ids=True)
 
 
 def planner_named(name: str) -> type[Planner]:

@@ -20,9 +20,10 @@ _STEPS_A_TURN = 1024
 
 
 class _HostQueue:
-    __slots__ = ("feeds", "items", "load", "runners", "unfed", "upload")
+    __slots__ = ("feeds", "items", "key", "load", "runners", "unfed", "upload")
 
-    def __init__(self, upload: bool) -> None:
+    def __init__(self, origin: Origin, upload: bool) -> None:
+        self.key = origin, upload
         self.upload = upload
         self.items: deque[tuple[Transfer, Url, Callable[..., Awaitable[object]], Any, int]] = deque()
         self.runners: set[asyncio.Task[None]] = set()
@@ -40,10 +41,9 @@ class WorkQueue:
         self.window = window  # in files
         self._clock = clock
         self.most_with_descriptors = most
-        self._widened: tuple[_HostQueue | None, int] = None, 0
+        self._widened: tuple[Origin | None, int] = None, 0
         self._keep_going = keep_going
-        self._queues: dict[tuple[Origin, bool], _HostQueue] = {}
-        self._active: set[_HostQueue] = set()  # those with work to come, queued or running
+        self._active: dict[tuple[Origin, bool], _HostQueue] = {}  # those with work to come, queued or running
         self._starved: dict[_HostQueue, None] = {}  # those with work but no runner, in the order they came
         self._running = 0
         self._idle = asyncio.Event()
@@ -79,10 +79,8 @@ class WorkQueue:
             self._add_runner(queue)
 
     def _activate(self, origin: Origin, upload: bool) -> _HostQueue:
-        key = origin, upload
-        queue = self._queues.get(key) or self._queues.setdefault(key, _HostQueue(upload))
-        if queue not in self._active:
-            self._active.add(queue)
+        if not (queue := self._active.get((origin, upload))):
+            queue = self._active[origin, upload] = _HostQueue(origin, upload)
             self._idle.clear()
         return queue
 
@@ -118,7 +116,7 @@ class WorkQueue:
         if upload in self.stopped:
             return
         self.stopped[upload] = cause
-        for queue in [queue for queue in self._active if queue.upload == upload]:
+        for queue in [queue for queue in self._active.values() if queue.upload == upload]:
             queue.items.clear()
             queue.feeds, queue.unfed = [], 0
             for runner in queue.runners - {asyncio.current_task()}:
@@ -126,7 +124,7 @@ class WorkQueue:
             self._retire_if_empty(queue)
 
     def queued(self, origin: Origin) -> int:
-        queues = (self._queues.get((origin, upload)) for upload in (False, True))
+        queues = (self._active.get((origin, upload)) for upload in (False, True))
         return sum(len(queue.items) + queue.unfed for queue in queues if queue)
 
     async def wait(self) -> None:
@@ -135,12 +133,13 @@ class WorkQueue:
 
     def widen(self, origin: Origin, most: int) -> None:
         """Run so many of its downloads while it is alone. The caller keeps to `most_with_descriptors`."""
-        self._widened = self._queues.get((origin, False)), max(most, self.most_with_descriptors)
+        self._widened = origin, max(most, self.most_with_descriptors)
 
     @property
     def _most(self) -> int:
-        queue, most = self._widened
-        return most if len(self._active) == 1 and queue in self._active else self.most_with_descriptors
+        origin, most = self._widened
+        is_alone = len(self._active) == 1 and (origin, False) in self._active
+        return most if is_alone else self.most_with_descriptors
 
     @property
     def _share(self) -> int:
@@ -211,6 +210,6 @@ class WorkQueue:
         if not (queue.items or queue.feeds):
             self._starved.pop(queue, None)
             if not queue.runners:
-                self._active.discard(queue)
+                del self._active[queue.key]
         if not self._active:
             self._idle.set()

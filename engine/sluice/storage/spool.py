@@ -162,14 +162,16 @@ class Spools[K, T]:
 
 def _packed(items: list[Any]) -> bytes:
     import pickle
-    import zlib
 
-    return zlib.compress(pickle.dumps(items, pickle.HIGHEST_PROTOCOL), 1, wbits=-12)
+    from zlib_ng import zlib_ng
+
+    return zlib_ng.compress(pickle.dumps(items, pickle.HIGHEST_PROTOCOL), 1)
 
 
 def _unpacked(block: bytes) -> list[Any]:
     import pickle
-    import zlib
 
-    items: list[Any] = pickle.loads(zlib.decompress(block, wbits=-12))
+    from zlib_ng import zlib_ng
+
+    items: list[Any] = pickle.loads(zlib_ng.decompress(block))
     return items
