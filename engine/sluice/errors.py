@@ -3,6 +3,7 @@
 import enum
 import errno
 import os
+from collections.abc import Awaitable
 from typing import NamedTuple, Self
 
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -92,6 +93,16 @@ def stopped_by(cause: TransferError, what: str = "stopped") -> TransferError:
     if cause.kind in (Kind.INTERRUPTED, Kind.STOPPED):
         return cause
     return TransferError(Kind.STOPPED, f"{what}, because another file failed: {cause}", passing=True)
+
+
+async def unless_missing[T](call: Awaitable[T]) -> T | None:
+    """None if the call finds nothing at its URL."""
+    try:
+        return await call
+    except TransferError as error:
+        if error.kind is not Kind.NOT_FOUND:
+            raise
+        return None
 
 
 def one_line(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Awaitable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from stat import S_ISDIR
 
 from sluice.batch.coordinator import Coordinator
@@ -11,7 +11,7 @@ from sluice.batch.transfer import File, Transfer
 from sluice.batch.transfers import Postponed
 from sluice.batch.trees import Trees
 from sluice.batch.work_queue import Feed
-from sluice.errors import Kind, TransferError, local_errors
+from sluice.errors import Kind, TransferError, local_errors, unless_missing
 from sluice.file_transfer.fallback import stat_of
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat, local_stat
@@ -95,12 +95,3 @@ def check_is_a_file(file: File, stat: Stat | None) -> None:
         raise TransferError(
             Kind.INVALID, f"{file.source} is a file, but {file.destination} names a directory"
         )
-
-
-async def unless_missing(looking: Awaitable[Stat]) -> Stat | None:
-    try:
-        return await looking
-    except TransferError as error:
-        if error.kind is not Kind.NOT_FOUND:
-            raise
-        return None

@@ -55,7 +55,7 @@ async def _check_writable(operation: Operation) -> None:
 async def _nearest_directory(operation: Operation, url: Url) -> Url:
     """The one at `url`, or else the first above it that is not known to be missing."""
     while url.path != "/":
-        once = operation.branch(url, final=lambda _: True)
+        once = operation.branch(url).without_retries()
         try:
             kind = await once.call(Transport.kind_of, url)  # over HTTP, `stat` would fetch its index page
             if kind == "link":

@@ -11,7 +11,7 @@ from sluice.batch.obstacles import FILES_AT_ONCE, Obstacles
 from sluice.batch.staged import Waiting
 from sluice.batch.transfer import File, Transfer
 from sluice.batch.uploaded_tree import UploadedTree
-from sluice.errors import Kind, TransferError, as_transfer_error, stopped_by
+from sluice.errors import TransferError, as_transfer_error, stopped_by, unless_missing
 from sluice.file_transfer.commit import Uncommitted
 from sluice.file_transfer.operation import CLEAN_UP_SECONDS, briefly
 from sluice.hosts.backoff import GaveUp
@@ -122,12 +122,8 @@ class _Publication:
     async def _abort(self, index: int, waiting: Waiting) -> None:
         session = waiting.staged.upload.session
         operation = self._transfers.look_at(waiting.transfer).operation(session.url).without_retries()
-        try:
-            async with asyncio.timeout(CLEAN_UP_SECONDS):
-                await operation.call(Transport.abort, session)
-        except TransferError as error:
-            if error.kind is not Kind.NOT_FOUND:
-                raise
+        async with asyncio.timeout(CLEAN_UP_SECONDS):
+            await unless_missing(operation.call(Transport.abort, session))
         self._is_there[index] = False
 
 

@@ -1,11 +1,11 @@
 """Removes files from one directory, and never anything outside it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from sluice.batch.coordinator import running
 from sluice.config.schema import Settings
-from sluice.errors import Kind, TransferError
+from sluice.errors import Kind, TransferError, unless_missing
 from sluice.file_transfer.operation import Operation
 from sluice.model import Options, Probe, Result
 from sluice.tasks import for_each
@@ -25,8 +25,7 @@ async def remove(
         operation = Operation(coordinator.hosts, top, Result(Probe(directory)))
 
         async def remove_file(name: str) -> None:
-            with _unless_missing():
-                await operation.branch().call(Transport.remove, top.child(name))
+            await unless_missing(operation.branch().call(Transport.remove, top.child(name)))
 
         if top.origin.traits.has_links:
             await _refuse_links(operation, names)
@@ -45,10 +44,9 @@ async def _refuse_links(operation: Operation, names: Sequence[str]) -> None:
             parent = parent.rpartition("/")[0]
 
     async def check(holder: Url) -> None:
-        with _unless_missing():
-            for name, stat in await operation.branch().call(Transport.list, holder):
-                if stat.kind == "link" and (link := holder.child(name)).file_path in paths:
-                    raise TransferError(Kind.INVALID, f"{link} is a symbolic link, so nothing was removed")
+        for name, stat in await unless_missing(operation.branch().call(Transport.list, holder)) or ():
+            if stat.kind == "link" and (link := holder.child(name)).file_path in paths:
+                raise TransferError(Kind.INVALID, f"{link} is a symbolic link, so nothing was removed")
 
     paths = {directory.file_path for directory in directories}
     await for_each([*{directory.parent for directory in directories}], check)
@@ -56,17 +54,7 @@ async def _refuse_links(operation: Operation, names: Sequence[str]) -> None:
 
 async def _remove_directory(operation: Operation) -> None:
     if operation.url.origin.traits.lists_directories:
-        with _unless_missing():
-            await operation.call(Transport.remove_tree, operation.url)
+        await unless_missing(operation.call(Transport.remove_tree, operation.url))
     else:
         with contextlib.suppress(TransferError):  # a plain HTTP server may have no directories
             await operation.without_retries().call(Transport.remove_tree, operation.url)
-
-
-@contextlib.contextmanager
-def _unless_missing() -> Iterator[None]:
-    try:
-        yield
-    except TransferError as error:
-        if error.kind is not Kind.NOT_FOUND:
-            raise

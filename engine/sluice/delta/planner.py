@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from sluice.batch.coordinator import Coordinator
 from sluice.batch.mover import Mover
-from sluice.batch.planner import Planner, unless_missing
+from sluice.batch.planner import Planner
 from sluice.batch.transfer import Transfer
 from sluice.batch.work_queue import Feed
 from sluice.delta.downloads import Downloads
@@ -16,6 +16,7 @@ from sluice.delta.groups import PlannedFile
 from sluice.delta.router import Router
 from sluice.delta.server import Server
 from sluice.delta.uploads import Uploads
+from sluice.errors import unless_missing
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import Stat
 from sluice.urls import Origin
