@@ -144,3 +144,23 @@ def test_a_value_that_is_not_a_string_is_not_taken_for_a_missing_one(tmp_path, w
     (tmp_path / "ad").write_text(f"Name = {written}\n")
     with pytest.raises(TransferError, match="Name in the job ad must be a string, in double quotes"):
         AdFile("job ad", str(tmp_path / "ad")).text("Name")
+
+
+@pytest.mark.parametrize(
+    "gap", [b"\n", b" " * 300_000, b"// " + AD * 10_000 + b"\n", b"/*" + b"*" * 600_000 + b"/"], ids=len
+)
+def test_an_input_file_is_read_in_steps_that_may_end_anywhere(read, gap):
+    ads = [(f"u://h/{number}", "/s/a") for number in range(8000)]
+    text = b"".join(b'[ Url = "%b"; LocalFileName = "/s/a" ]' % url.encode() for url, _ in ads)
+    assert read(text + gap + text) == ads * 2
+    with pytest.raises(TransferError, match=f"at byte {len(text + gap)} is cut short"):
+        read(text + gap + AD[:-1])
+
+
+@pytest.mark.parametrize("last", ["é", 'a\\"b'])
+def test_a_list_that_is_read_in_parts_is_whole(tmp_path, last):
+    entries = [*(f"u://h/é{number}" for number in range(5000)), last]
+    (tmp_path / "ad").write_text(f'A = 1\nInputs = "{", ".join(entries)}"\nB = A + 1\n')
+    ad = AdFile("ad", str(tmp_path / "ad"))
+    assert [*ad.entries("inputs")] == [entry.replace("\\", "") for entry in entries]
+    assert ad.number("B") == 2

@@ -1,0 +1,3 @@
+from tests.trees.conftest import mover
+
+__all__ = ["mover"]
