@@ -110,6 +110,7 @@ class Scenario:
     crowd: bool = False  # a bystander uses the server too, and a job that fails is counted
     other_flow: bool = False  # a long TCP flow is on the link already, in the payload's direction
     other_files: int | None = None  # in the destination directory already
+    host_for_each_file: bool = False  # addresses of the one origin, over `direct`
     baseline: str | None = None  # a scenario that the targets refer to
 
     def scaled(self, factor: float) -> Scenario:
@@ -131,6 +132,7 @@ class Job:
     account: str
     slot_memory: int
     mirror: str | None = None  # `url` by way of the second card
+    hosts: tuple[str, ...] = ()  # one for each name, in place of the one in `url`
     small_files: bool = False
     update: bool = False  # the destination holds an older copy
     slot_cpus: int | None = None

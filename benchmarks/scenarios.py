@@ -9,6 +9,7 @@ from itertools import product
 from benchmarks import BenchmarkError
 from benchmarks.bed.hosts import CARDS, LIMITED_PORT, LOGGED_PORT, address
 from benchmarks.datasets import Dataset, GiB, KiB, MiB
+from benchmarks.growth import growth
 from benchmarks.model import Entry, Scenario, Target
 from benchmarks.targets import (
     LEVEL,
@@ -392,7 +393,7 @@ def _directories() -> Iterator[Scenario]:
 _GROUPS = (
     *(_large, _many, _speed, _start, _tenfold, _memory, _trees, _deltas),
     *(_limits, _node, _misses, _cards, _interfaces, _shortcuts),
-    *(_crowds, _shares, _directories),
+    *(_crowds, _shares, _directories, growth),
 )
 SCENARIOS = {scenario.name: scenario for group in _GROUPS for scenario in group()}
 

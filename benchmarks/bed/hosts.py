@@ -1,6 +1,7 @@
 """The client and the origin: namespaces, links, accounts and servers."""
 
 import contextlib
+import ipaddress
 import os
 import re
 import shutil
@@ -31,6 +32,7 @@ LOGIN = "bench"
 PROGRAMS = ("ip", "tc", "nginx", "sshd", "ssh-keygen", "openssl", "nsenter", "unshare", "setpriv", "taskset")
 
 _READY = "layout-2"  # raise it when a bed that is already up would no longer do
+_MORE_ADDRESSES = ipaddress.ip_network("10.78.0.0/16")
 _STOCK_TCP = (
     "net.ipv4.tcp_rmem=4096 131072 6291456",
     "net.ipv4.tcp_wmem=4096 16384 4194304",
@@ -153,6 +155,12 @@ class Bed:
 
     def ip(self, side: Side, words: str) -> None:
         call("ip", "-n", self.namespace(side), *words.split())
+
+    def more_addresses(self, count: int) -> tuple[str, ...]:
+        """Of the origin, over `direct`."""
+        self.ip("origin", f"route replace local {_MORE_ADDRESSES} dev lo")
+        self.ip("client", f"route replace {_MORE_ADDRESSES} via {address('direct')}")
+        return tuple(str(_MORE_ADDRESSES[number + 1]) for number in range(count))
 
     def restore_card(self, card: str) -> None:
         self.ip("client", f"link set {card} up")

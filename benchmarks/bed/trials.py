@@ -94,6 +94,7 @@ class BedTrials:
             account=list(ACCOUNTS)[client % scenario.users],
             slot_memory=entry.slot_memory,
             mirror=self._url(scenario, "nic2", remote) if scenario.link == "nic1" else None,
+            hosts=self.bed.more_addresses(scenario.data.files) if scenario.host_for_each_file else (),
             small_files=scenario.data.files > 1 and not scenario.data.mixed,
             update=bool(changed),
             slot_cpus=entry.slot_cpus,

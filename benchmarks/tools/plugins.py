@@ -23,7 +23,11 @@ def pairs(job: Job) -> list[tuple[str, str]]:
     """The URL and local path of each thing to ask for."""
     if not job.names:
         return [(job.url, str(job.local))]
-    return [(f"{job.url}/{quote(name)}", f"{job.local}/{name}") for name in job.names]
+    host = str(urlsplit(job.url).hostname)
+    urls = [job.url.replace(host, other, 1) for other in job.hosts] or [job.url] * len(job.names)
+    return [
+        (f"{url}/{quote(name)}", f"{job.local}/{name}") for url, name in zip(urls, job.names, strict=True)
+    ]
 
 
 def write(job: Job, name: str, text: str) -> str:
