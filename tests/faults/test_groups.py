@@ -140,6 +140,21 @@ async def test_a_file_system_without_unnamed_files_takes_groups(far, here, group
     assert grouped[LATE]
 
 
+async def test_a_durable_file_of_a_group_is_flushed_before_it_is_named(far, here, grouped, monkeypatch):
+    flushed = {}
+
+    def noting(fd):
+        flushed[os.fstat(fd).st_ino] = os.path.basename(os.readlink(f"/proc/self/fd/{fd}"))
+
+    monkeypatch.setattr(os, "fsync", noting)
+    server = far("http")
+    files = lay_out(server.place)
+    await fetch(server, server.place, here, files, durable=True)
+    assert grouped[LATE]
+    assert all(flushed[(here / name).stat().st_ino].endswith(".part") for name in files)
+    assert flushed[here.stat().st_ino] == here.name
+
+
 async def _dropped(exchange):
     exchange.reply, exchange.sent = Reply(200), 0
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import time
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +14,9 @@ from sluice.storage.partial import Partial, finish, new_mode, partial_path
 from sluice.storage.pieces import NO_FILE, UNBOUNDED, Piece
 from sluice.tasks import for_each, in_thread
 
-_FLUSHES_AT_ONCE = 8
+_SECONDS_ON_THE_LOOP = 0.02  # a local disk needs less for a whole group, and a thread would only slow it
+_SECONDS_IN_A_THREAD = 0.2  # for which a cancellation may have to wait
+_THREADS = 8
 
 type Arrived = tuple[Stat, Data]
 
@@ -31,34 +35,39 @@ class FileGroup(Piece):
         self.members = members
         self.largest = largest  # bytes of one file
         self._flush = flush
-        self._tries_unnamed = True
+        self._tries_unnamed = not flush  # a flush would not cover the link that follows it
         self._has_seen_a_mode = False
 
     async def save(self, arrived: Sequence[Arrived | None]) -> list[Stat | None]:
         """Give the first members their bytes and their final names. None stands for one that was left."""
         saved: list[Stat | None] = [None] * len(arrived)
-        files = [(place, *file) for place, file in enumerate(arrived) if file]
+        waiting = deque(enumerate(arrived))
 
-        def save(file: tuple[int, Stat, Data]) -> None:
-            place, stat, data = file
-            if self._save(self.members[place].path, stat, data):
-                saved[place] = stat
+        def save_for(seconds: float) -> None:
+            deadline = time.monotonic() + seconds
+            with contextlib.suppress(IndexError):  # threads share the queue
+                while time.monotonic() < deadline:
+                    place, file = waiting.popleft()
+                    if file and self._save(self.members[place].path, *file):
+                        saved[place] = file[0]
 
-        if self._flush:
-            await for_each(files, lambda file: in_thread(save, file), _FLUSHES_AT_ONCE)
-        else:
-            with self.on_disk:
-                for file in files:
-                    save(file)
+        async def save_in_a_thread(_: int) -> None:
+            while waiting:
+                await in_thread(save_for, _SECONDS_IN_A_THREAD)
+
+        with self.on_disk:
+            if not self._flush:
+                save_for(_SECONDS_ON_THE_LOOP)
+            if waiting:
+                await for_each(range(_THREADS), save_in_a_thread)
         self.position += sum(stat.size or 0 for stat in saved if stat)
         return saved
 
     def _save(self, path: str, stat: Stat, data: Data) -> bool:
         """A failure is not reported here: the file's own download will meet it again."""
         if self._tries_unnamed and not os.access(partial_path(path), os.F_OK):
-            with contextlib.suppress(OSError):
-                if self._save_unnamed(path, stat, data):
-                    return True
+            if self._save_unnamed(path, stat, data):
+                return True
             self._tries_unnamed = False  # the others would most likely be written twice too
         try:
             return self._save_as_partial(path, stat, data)
@@ -67,18 +76,22 @@ class FileGroup(Piece):
 
     def _save_unnamed(self, path: str, stat: Stat, data: Data) -> bool:
         """A file with no name needs no lock and no clean-up. It cannot replace one, and NFS has none."""
-        fd = os.open(
-            path.rpartition("/")[0] or "/", os.O_TMPFILE | os.O_WRONLY, new_mode(stat.mode is not None)
-        )
+        directory, mode = path.rpartition("/")[0] or "/", new_mode(private=stat.mode is not None)
+        try:
+            fd = os.open(directory, os.O_TMPFILE | os.O_WRONLY, mode)
+        except OSError:
+            return False
         try:
             # Before Linux 6.0, such a file ignores the umask on a file system without ACLs.
             if not self._has_seen_a_mode and os.fstat(fd).st_mode & 0o002:
                 return False
             self._has_seen_a_mode = True
             self._write(fd, data)
-            finish(fd, stat, self._flush)
+            finish(fd, stat, flush=False)
             os.link(f"/proc/self/fd/{fd}", path, follow_symlinks=True)
             return True
+        except OSError:
+            return False
         finally:
             os.close(fd)
 

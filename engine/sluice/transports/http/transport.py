@@ -142,7 +142,8 @@ class HttpTransport(Transport):
                 raise status_error(response, None)
             is_a_file = response and not self.may_be_a_directory(response, member.listed)
             arrived.append(_whole_file(response, group.largest) if response and is_a_file else None)
-        return await group.save(arrived)
+        with self.connector.held_up():
+            return await group.save(arrived)
 
     def may_be_a_directory(self, response: Response, listed: bool) -> bool:
         return False

@@ -135,7 +135,9 @@ class SftpTransport(Transport):
         sftp = await self.session()
         if not sftp.is_openssh:
             return [None] * len(group.members)
-        return await group.save(await read_group(sftp, self.connector, group))
+        arrived = await read_group(sftp, self.connector, group)
+        with self.connector.held_up():
+            return await group.save(arrived)
 
     async def begin(self, session: UploadSession) -> UploadSession:
         sftp, url = await self._channel(), session.target
