@@ -6,11 +6,16 @@ docs/rsync.md gives the format. The record only ever saves work, so one that is 
 import contextlib
 import json
 import os
-from typing import NamedTuple
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from sluice.metadata import Stat
 from sluice.storage.spool import Spool
 from sluice.urls import Origin, Url
+
+if TYPE_CHECKING:
+    import sqlite3
 
 _VERSION = 1
 _MOST_FILES_A_LINE = 1024
@@ -69,35 +74,54 @@ class RecordWriter:
 
 
 class DownloadRecord:
+    """It may name a million files, so it is read into a temporary database."""
+
     def __init__(self, path: str | None, origin: Origin) -> None:
         """Only what came from `origin` is kept."""
-        self._by_inode: dict[tuple[int, int], RecordedFile] = {}
-        self._by_place: dict[tuple[int, int], dict[str, RecordedFile]] = {}
-        with contextlib.suppress(OSError), open(path or os.devnull, "rb") as file:
-            for line in file:
-                with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
-                    self._read(line, _server(origin))
+        self._files: sqlite3.Connection | None = None
+        with contextlib.suppress(OSError, ImportError), open(path or os.devnull, "rb") as file:
+            if file.peek(1):
+                self._load(file, _server(origin))
 
-    def _read(self, text: bytes, server: str) -> None:
-        line = json.loads(text)
-        if line["version"] != _VERSION or line["server"] != server or line["directory"][0] != "/":
-            return
-        place = self._by_place.setdefault((line["device"], line["inode"]), {})
-        for name, facts in line["files"].items():
-            place[name] = recorded = RecordedFile(line["directory"], name, *facts)
-            self._by_inode[line["device"], recorded.inode] = recorded
+    def _load(self, lines: Iterable[bytes], server: str) -> None:
+        import sqlite3
+
+        with contextlib.suppress(sqlite3.Error):
+            files = sqlite3.connect("", check_same_thread=False)
+            weakref.finalize(self, files.close)
+            files.execute("create table files (inode, place, facts)")
+            for line in lines:
+                with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                    files.executemany("insert into files values (?, ?, ?)", _rows(line, server))
+            files.execute("create index by_inode on files (inode)")
+            files.execute("create index by_place on files (place)")
+            self._files = files if files.total_changes else None
 
     def __bool__(self) -> bool:
-        return bool(self._by_inode)
+        return self._files is not None
 
     def find(self, path: str, local: os.stat_result) -> RecordedFile | None:
         """The download of this name that the file is, wherever it was moved, or that it has replaced."""
         directory, _, name = path.rpartition("/")
-        recorded = self._by_inode.get((local.st_dev, local.st_ino))
+        recorded = self._latest("inode", f"{local.st_dev}:{local.st_ino}")
         if recorded and recorded.name == name:
             return recorded
         parent = os.stat(directory or "/")
-        return self._by_place.get((parent.st_dev, parent.st_ino), {}).get(name)
+        return self._latest("place", f"{parent.st_dev}:{parent.st_ino}:{name!a}")
+
+    def _latest(self, column: str, key: str) -> RecordedFile | None:
+        query = f"select facts from files where {column} = ? order by rowid desc limit 1"
+        row = self._files.execute(query, [key]).fetchone() if self._files else None
+        return RecordedFile(*json.loads(row[0])) if row else None
+
+
+def _rows(text: bytes, server: str) -> Iterator[tuple[str, str, str]]:
+    """Keys are text, since an inode's number may be too large for the database."""
+    line = json.loads(text)
+    if line["version"] == _VERSION and line["server"] == server and line["directory"][0] == "/":
+        for name, facts in line["files"].items():
+            recorded, device = RecordedFile(line["directory"], name, *facts), line["device"]
+            yield f"{device}:{recorded.inode}", f"{device}:{line['inode']}:{name!a}", json.dumps(recorded)
 
 
 def _server(origin: Origin) -> str:
