@@ -2,6 +2,7 @@
 
 import gc
 import os
+import ssl
 
 import pytest
 
@@ -152,3 +153,21 @@ async def test_a_tick_asks_nothing_of_the_hosts_that_are_not_in_use(monkeypatch)
     pool.tick(1.0, 0.05, 0.0, 0, lambda origin: 0)
     await pool.close()
     assert set(asked) == {hosts[7]}
+
+
+async def test_a_closed_connection_gives_up_its_tls_buffers_at_once(start_nginx, tmpfs):
+    def tls_objects():
+        return sum(type(it) is ssl.SSLObject for it in gc.get_objects())
+
+    server = start_nginx(server_lines="keepalive_requests 1;")
+    place = server.place("https")
+    requests = [
+        Download(place.url(name), tmpfs / name) for name in place.write_tree(dict.fromkeys("abcdefgh", 1))
+    ]
+    gc.disable()
+    try:
+        before = tls_objects()
+        succeeded(await transfer(requests, load_settings(server.settings), options=QUICK))
+        assert tls_objects() - before <= 2
+    finally:
+        gc.enable()

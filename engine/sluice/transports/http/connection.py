@@ -396,6 +396,7 @@ class Connection(asyncio.Protocol):
         if self._tls and self._transport and self.busy and not exc:
             self.lacks_closing_alert = not self._read_to_the_closing_alert(self._tls)
         self._transport, self._error = None, self._error or exc
+        self._tls = None  # it holds 140 kB, and the collector of cycles may not run for a long time
         self._disconnected.set()
         self._fail_broken_body()
         self._inner.connection_lost(exc)
