@@ -45,7 +45,7 @@ class Descendants:
         parents = {}
         for pid in alive - self._seen:
             with contextlib.suppress(OSError):
-                parents[pid] = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+                parents[pid] = _parent_of(pid)
         self._seen = alive
         us = os.getpid()
         while found := {pid for pid, up in parents.items() if up == us or up in self._ours} - self._ours:
@@ -57,7 +57,10 @@ class Descendants:
         total = 0
         for pid in self.pids():
             with contextlib.suppress(OSError, IndexError):  # it has just ended
-                total += int(Path(f"/proc/{pid}/smaps_rollup").read_bytes().split(b"\nPss:")[1].split()[0])
+                if not _borrows_its_parents_memory(pid):
+                    total += int(
+                        Path(f"/proc/{pid}/smaps_rollup").read_bytes().split(b"\nPss:")[1].split()[0]
+                    )
         return total * 1024
 
     def end(self) -> None:
@@ -68,6 +71,15 @@ class Descendants:
             for pid in pids:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, 0)
+
+
+def _parent_of(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+def _borrows_its_parents_memory(pid: int) -> bool:
+    """Between `vfork` and `exec`, a child shows all of its parent's pages as its own."""
+    return Path(f"/proc/{pid}/statm").read_bytes() == Path(f"/proc/{_parent_of(pid)}/statm").read_bytes()
 
 
 def run(
