@@ -14,7 +14,7 @@ from sluice.storage.partial import Partial, finish, new_mode, partial_path
 from sluice.storage.pieces import NO_FILE, UNBOUNDED, Piece
 from sluice.tasks import for_each, in_thread
 
-_SECONDS_ON_THE_LOOP = 0.02  # a local disk needs less for a whole group, and a thread would only slow it
+_SECONDS_ON_THE_LOOP = 0.1  # a local disk needs less even on a busy machine, and threads would only slow it
 _SECONDS_IN_A_THREAD = 0.2  # for which a cancellation may have to wait
 _THREADS = 8
 
