@@ -5,7 +5,7 @@ import mmap
 import os
 from typing import Any
 
-_CLOSE_ON_EXEC = 1
+_CLOSE_ON_EXEC, _MOST_ARENAS = 1, -8
 _LARGER_THAN_ANY_BUFFER = 4 * 1024 * 1024
 
 
@@ -29,6 +29,11 @@ def keep_freed_buffers() -> None:
     Once it has freed one large block it keeps twice that much: mallopt(3), on the dynamic threshold.
     """
     bytes(_LARGER_THAN_ANY_BUFFER)
+
+
+def share_one_heap() -> None:
+    """glibc would set 64 MB of addresses aside for each thread."""
+    _ctypes()[1].mallopt(_MOST_ARENAS, 1)
 
 
 def memfd_create(name: str) -> int:

@@ -10,6 +10,11 @@ from typing import Any
 
 import uvloop
 
+from sluice.storage import libc
+from sluice.workers.slot import address_space
+
+_SMALL_STACK = 1024 * 1024  # where addresses are limited; a thread usually takes eight times that
+
 
 class _Loop(uvloop.Loop):
     def __init__(self) -> None:
@@ -55,4 +60,11 @@ class _Loop(uvloop.Loop):
 
 
 def run[T](work: Coroutine[Any, Any, T]) -> T:
-    return asyncio.run(work, loop_factory=_Loop)
+    if not address_space():
+        return asyncio.run(work, loop_factory=_Loop)
+    libc.share_one_heap()
+    usual = threading.stack_size(_SMALL_STACK)
+    try:
+        return asyncio.run(work, loop_factory=_Loop)
+    finally:
+        threading.stack_size(usual)

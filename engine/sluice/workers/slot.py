@@ -20,11 +20,17 @@ class Slot(NamedTuple):
 def find_slot(options: Options) -> Slot:
     cpus = len(os.sched_getaffinity(0))
     cpus = min(options.cpus or cpus, cpus)
+    mappable = [limit // 2] if (limit := address_space()) else []  # libraries and stacks take much of it
     if options.memory:
-        return Slot(cpus, options.memory)
+        return Slot(cpus, min([options.memory, *mappable]))
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    memory = min([machine, *_cgroup_limits()])
+    memory = min([machine, *mappable, *_cgroup_limits()])
     return Slot(cpus, memory, memory == machine)
+
+
+def address_space() -> int | None:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def descriptor_limit(options: Options) -> int:
