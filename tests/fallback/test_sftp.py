@@ -6,8 +6,9 @@ import os
 import pytest
 
 from sluice import Kind, Options
+from sluice.transports.sftp.transport import SftpTransport
 from tests.fallback.stories import DENIED, FAILURE, SFTP_READ_QUIRKS, SFTP_WRITE_QUIRKS
-from tests.faults.harness import BRIEF, SIZE, download, holds, upload
+from tests.faults.harness import BRIEF, SIZE, download, first, holds, upload
 from tests.support.account import hand_over
 from tests.support.dropbear import Dropbear
 from tests.support.files import MIB, write_aged, write_tree
@@ -117,6 +118,28 @@ async def test_links_on_a_server_with_the_drafts_order(sftp, here, monkeypatch, 
         succeeded([await upload(sftp, place, here, "tree")])
     assert os.readlink(place.path / "tree/link") == "a"
     assert sorted(os.listdir(place.path / "tree")) == ["a", "link"] and set(os.listdir(sftp.root)) == before
+
+
+async def test_a_slow_flush_that_nobody_waits_for_any_more_is_no_stall(sftp, here, monkeypatch):
+    """A journal's flush is cancelled once the last piece is in, but the server still has to finish it."""
+    is_slow = first()
+
+    async def script(call):
+        if call.name == "fsync" and is_slow():
+            loop.call_soon_threadsafe(flushes[0].cancel)
+            await asyncio.sleep(1.5)
+
+    async def confirm_after_a_flush(transport, session):
+        flushes.append(asyncio.create_task(transport.flush(session)))
+        await asyncio.wait(flushes)
+        return await confirm(transport, session)
+
+    loop, flushes, confirm = asyncio.get_running_loop(), [], SftpTransport.confirm
+    monkeypatch.setattr(SftpTransport, "confirm", confirm_after_a_flush)
+    place, content, sftp.script = sftp.place(), write_aged(here / "f", SIZE), script
+    options = Options(durable=False)
+    (result,) = succeeded([await upload(sftp, place, here, stall_timeout=BRIEF, options=options)])
+    assert holds(place.path, {"f": content}) and not is_slow() and result.retries == 0
 
 
 @pytest.mark.parametrize("size", [100, SIZE])

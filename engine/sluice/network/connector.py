@@ -107,7 +107,8 @@ class Connector:
         self.activity = 0  # transports raise it at every sign of progress
         self.waiting = 0  # calls that are held by a limit, which is no stall
         self.grace = 0.0  # extra seconds of silence; the worker clears it when the stream falls idle
-        self.flushes = 0  # that the server is thought to be making; the worker clears this too
+        self.is_patient = False  # the server may flush before it answers; the worker clears this too
+        self.is_flushing = False  # it has been asked to, and has yet to answer
         self.pipelines = True  # until the server has failed to answer requests that were sent together
         self._names = names
         self._on_connected: Connected | None = on_connected
@@ -139,7 +140,8 @@ class Connector:
 
     @property
     def allowed_silence(self) -> float:
-        return self.route.settings.retry.stall_timeout * (_SLOW_FLUSH if self.flushes else 1) + self.grace
+        timeouts = _SLOW_FLUSH if self.is_patient or self.is_flushing else 1
+        return self.route.settings.retry.stall_timeout * timeouts + self.grace
 
     def allow_for(self, size: int) -> None:
         """The server is about to flush or sum `size` bytes, and will be silent meanwhile."""

@@ -135,7 +135,7 @@ class LocalWorker:
         finally:
             state.calls.discard(interrupt)
             if not state.calls:
-                state.connector.grace, state.connector.flushes = 0.0, 0
+                state.connector.grace, state.connector.is_patient = 0.0, False
             if piece:
                 self._pieces.pop(piece, None)
                 try:

@@ -74,4 +74,4 @@ class FileBody:
             if not reader.position % (16 * _SEND_BYTES):
                 await asyncio.sleep(0)  # a socket that never fills would keep the loop to itself
         connector.allow_for(self.size)
-        connector.flushes += self._patient
+        connector.is_patient |= self._patient

@@ -102,7 +102,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
                 handle = string(sftp.expect(await opening, wire.HANDLE).string())
                 flushes.append((sftp.extended(b"fsync@openssh.com", handle), sftp.send(wire.CLOSE, handle)))
             for fsync, close in flushes:
-                await flushed(sftp, self.connector, fsync, close)
+                await flushed(sftp, fsync, close)
 
     async def empty_stage(self, stage: Url, moves: Sequence[tuple[str, str]], names: Sequence[str]) -> None:
         sftp = await self.session()
@@ -126,7 +126,7 @@ class RsyncTransport(SftpTransport, RsyncCalls):
         async with started(tools, run) as process:
             ssh = await self.connection.get()
             self.connector.allow_for(2 * run.size)
-            self.connector.flushes += run.slow
+            self.connector.is_patient |= run.slow
             remote_status, stderr = await self._converse(process, meter, tools, run)
             status = await process.wait()
             if not (status or remote_status):

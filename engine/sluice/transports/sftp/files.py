@@ -143,19 +143,12 @@ def open_file(
     return session.handle_from(pending)
 
 
-async def flushed(session: Session, connector: Connector, fsync: Pending | None, close: Pending) -> None:
+async def flushed(session: Session, fsync: Pending | None, close: Pending) -> None:
     """Either may be where a server writes a file out. A refused fsync, unlike a failed one, loses nothing."""
-    connector.flushes += 1
-    try:
-        if fsync and status_of(await fsync) not in (
-            wire.NOT_OFFERED,
-            wire.PERMISSION_DENIED,
-            wire.BAD_MESSAGE,
-        ):
-            stored(session, await fsync)
-        stored(session, await close)
-    finally:
-        connector.flushes -= 1
+    session.wire.allow_for_flush(close)
+    if fsync and status_of(await fsync) not in (wire.NOT_OFFERED, wire.PERMISSION_DENIED, wire.BAD_MESSAGE):
+        stored(session, await fsync)
+    stored(session, await close)
 
 
 def stored(session: Session, reply: Reply) -> None:

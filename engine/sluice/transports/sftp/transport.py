@@ -181,15 +181,17 @@ class SftpTransport(Transport):
             if flush:
                 self.connector.allow_for(local.size or 0)
                 flushing = sftp.extended(b"fsync@openssh.com", handle)
-        finally:
-            closed = sftp.send(wire.CLOSE, handle)
+        except BaseException:
+            sftp.wire.allow_for_flush(sftp.send(wire.CLOSE, handle))
+            raise
+        closed = sftp.send(wire.CLOSE, handle)
         if finish:
             path = path_of(url)
             sftp.send(wire.SETSTAT, path + _attributes(local))  # not every server has modes
             result = sftp.send(wire.STAT, path)
         if writes:
             await writes.confirm_all()
-        await flushed(sftp, self.connector, flushing, closed)
+        await flushed(sftp, flushing, closed)
         if (
             not finish or (looked := await result).kind == wire.STATUS
         ):  # a drop box may not show what it has taken

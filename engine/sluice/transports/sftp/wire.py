@@ -110,6 +110,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._connector = connector
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
+        self._flushes: set[asyncio.Future[Reply]] = set()
         self._number = 0
         self._outgoing: list[bytes] = []
         self._outgoing_bytes = 0
@@ -144,6 +145,12 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         if self._outgoing_bytes >= _WORTH_SHARING:
             self._flush()
         return reply
+
+    def allow_for_flush(self, closed: asyncio.Future[Reply]) -> None:
+        """The server may be silent for long until it answers, even if its caller has been cancelled."""
+        if not closed.done():
+            self._flushes.add(closed)
+            self._connector.is_flushing = True
 
     async def drain(self) -> None:
         while not self._writable.is_set():
@@ -207,6 +214,9 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def _answer(self, number: int, reply: Reply) -> None:
         waiter = self._waiting.pop(number)
+        if waiter in self._flushes:
+            self._flushes.remove(waiter)
+            self._connector.is_flushing = bool(self._flushes)
         if not waiter.done():
             waiter.set_result(reply)
         elif reply.kind == HANDLE:  # its caller was cancelled
