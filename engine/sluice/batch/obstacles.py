@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterable
 
+from sluice.bounds import MAX_DIRECTORY_ENTRIES
 from sluice.errors import TransferError
 from sluice.file_transfer.operation import Operation
 from sluice.metadata import FileKind
@@ -16,6 +17,7 @@ FILES_AT_ONCE = 2048
 _FEW_FILES = 32  # so many are looked up by name
 _MANY_FILES = 500  # with so many, a look at each would cost a server more than a listing does
 _ENTRIES_A_FILE = 4  # a listing of so many costs about as much as a look at one name
+_MOST_ENTRIES = MAX_DIRECTORY_ENTRIES * 9 // 10  # a glance may overshoot, and fails past the limit
 
 
 class Obstacles:
@@ -51,7 +53,8 @@ class Obstacles:
             if self._file_count > _FEW_FILES and len(files) > 1 and self._glanced.add(directory):
                 # More of its files may follow, and a crowded directory is to be listed only once.
                 count = self._file_count if len(files) > FILES_AT_ONCE // 8 else len(files)
-                most, spare_server = FEW_ENTRIES + _ENTRIES_A_FILE * count, self._file_count < _MANY_FILES
+                most = min(FEW_ENTRIES + _ENTRIES_A_FILE * count, _MOST_ENTRIES)
+                spare_server = self._file_count < _MANY_FILES
                 listing, is_whole = await operation.call(Transport.glance, directory, most, spare_server)
                 for name, stat in listing:
                     self._see(directory.child(name), stat.kind)
