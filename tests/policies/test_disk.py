@@ -79,7 +79,7 @@ async def test_pieces_that_meet_anywhere_make_the_file(file, disk, workdir, seed
     assert zlib.crc32(os.pread(file.fd, 2 * SIZE, 0)) == zlib.crc32(CONTENT)
     for writer in writers:
         assert writer.sums == {"adler32": zlib.adler32(CONTENT[writer.start : writer.end])}
-    assert not disk.buffers.users and not disk.buffers.are_used_up
+    assert not disk.buffers.users and not disk.buffers.are_used_up(MIB)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -168,6 +168,6 @@ def test_files_take_the_page_cache_until_it_is_full():
 def test_more_users_get_smaller_buffers_and_fewer_large_ones_again(users, size):
     buffers = Buffers(64 * MIB)
     buffers.users = users
-    assert len(buffers.take()) == size
+    assert len(buffers.take(4 * MIB)) == size
     buffers.users = 1
-    assert len(buffers.take()) == 4 * MIB
+    assert len(buffers.take(4 * MIB)) == 4 * MIB

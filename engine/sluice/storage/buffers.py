@@ -2,8 +2,9 @@
 
 import contextlib
 import mmap
+from collections import defaultdict
 
-_SMALLEST, _LARGEST = 256 * 1024, 4 * 1024 * 1024
+_SMALLEST = 256 * 1024
 _HUGE_PAGE = 2 * 1024 * 1024
 _SPARE = 4  # buffers that keep the disk busy, besides two for each user
 
@@ -21,30 +22,29 @@ class Buffers:
     def __init__(self, budget: int) -> None:
         self.users = 0
         self._budget = budget
-        self._size = _LARGEST
         self._lent = 0
-        self._free: list[memoryview] = []
+        self._free: defaultdict[int, list[memoryview]] = defaultdict(list)  # by size
 
-    @property
-    def are_used_up(self) -> bool:
-        return self._lent + self._size > min(self._budget, (2 * self.users + _SPARE) * self._size)
+    def _size(self, largest: int) -> int:
+        share = max(self._budget // (2 * self.users + 2), _SMALLEST)
+        return min(1 << share.bit_length() - 1, largest)
 
-    def take(self) -> memoryview:
+    def are_used_up(self, largest: int) -> bool:
+        size = self._size(largest)
+        return self._lent + size > min(self._budget, (2 * self.users + _SPARE) * size)
+
+    def take(self, largest: int) -> memoryview:
         """This never waits. Users hold back their streams while the buffers `are_used_up`."""
-        share, before = self._budget // (2 * self.users + 2), self._size
-        while self._size > max(share, _SMALLEST):
-            self._size //= 2
-        while 3 * self._size <= share and self._size < _LARGEST:  # not twice, or the size would flap
-            self._size *= 2
-        if self._size != before:
-            self._free.clear()
-        self._lent += self._size
-        if not self._free:
-            memory = new_buffer(max(self._size, _HUGE_PAGE))
-            self._free += (memory[start : start + self._size] for start in range(0, len(memory), self._size))
-        return self._free.pop()
+        size = self._size(largest)
+        if not self._free[size]:
+            idle = sum(each * len(free) for each, free in self._free.items())
+            if self._lent + idle + size > self._budget:
+                self._free.clear()
+            memory = new_buffer(max(size, _HUGE_PAGE))
+            self._free[size] += (memory[start : start + size] for start in range(0, len(memory), size))
+        self._lent += size
+        return self._free[size].pop()
 
     def give_back(self, buffer: memoryview) -> None:
         self._lent -= len(buffer)
-        if len(buffer) == self._size and self._lent + self._size * len(self._free) < self._budget:
-            self._free.append(buffer)
+        self._free[len(buffer)].append(buffer)

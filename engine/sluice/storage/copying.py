@@ -15,8 +15,6 @@ from sluice.storage.disk import WriteBehind
 from sluice.storage.lacking import unless_unsupported
 from sluice.storage.pieces import WORTH_A_THREAD, Writer, changed
 
-_DIRECT_BYTES = 4 * MIB
-
 
 class Copier:
     """The kernel copies, since it may share blocks or leave the work to a file server. What bypasses the page
@@ -49,7 +47,7 @@ class Copier:
 
     def _copy_directly(self, offset: int, size: int) -> int:
         if not self._buffer:
-            self._buffer = new_buffer(_DIRECT_BYTES)
+            self._buffer = new_buffer(self._target.block_size)
             self._target.reserve(offset, self._writer.end)
         view = self._buffer[offset % ALIGNMENT :][:size]
         view = view[: self._source.read(view, offset)]

@@ -6,6 +6,7 @@ import mmap
 import os
 from collections.abc import Iterator, Sequence
 
+from sluice.schemes import MIB
 from sluice.storage import libc
 from sluice.storage.checksums import Data
 from sluice.storage.lacking import unless_unsupported
@@ -40,6 +41,11 @@ class BulkFile:
             with contextlib.suppress(OSError):
                 self._direct_fd = os.open(f"/proc/self/fd/{fd}", flags & os.O_ACCMODE | os.O_DIRECT)
         self.is_direct = self._direct_fd >= 0
+
+    @property
+    def block_size(self) -> int:
+        """The disk does best with long calls, and a copy with memory that is still in the CPU's cache."""
+        return 4 * MIB if self.is_direct else MIB
 
     def close(self) -> None:
         if self._direct_fd >= 0:
@@ -86,3 +92,9 @@ class BulkFile:
 
 def _whole_pages(view: memoryview) -> memoryview:
     return view[: len(view) - len(view) % ALIGNMENT]
+
+
+def is_in_memory(fd: int, start: int, end: int) -> bool:
+    """By a few of its pages. Linux tells the truth about those only to the file's owner."""
+    places = (start, (start + end) // 2, end - 1)
+    return os.fstat(fd).st_uid == os.geteuid() and all(libc.is_cached(fd, place) for place in places)

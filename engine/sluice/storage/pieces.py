@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sluice.errors import Kind, TransferError, local_errors
 from sluice.metadata import Stat, has_changed, has_grown
 from sluice.storage.checksums import EMPTY_SUMS, Data, sum_of, summer, worth_checking
-from sluice.storage.direct import BulkFile, write_all
+from sluice.storage.direct import BulkFile, is_in_memory, write_all
 from sluice.storage.disk import Disk, DiskCall
 from sluice.storage.read_ahead import ReadAhead
 from sluice.storage.write_queue import Mark, WriteQueue
@@ -224,6 +224,7 @@ class Sample(Writer):
 class Reader(Piece):
     """Gives an upload's bytes, in order. The transport moves `position` as they are accepted."""
 
+    _may_wait: bool | None = None  # for the disk, and so is read by a thread
     _ahead: ReadAhead | None = None
 
     def __init__(
@@ -243,7 +244,10 @@ class Reader(Piece):
         self.sums = {name: EMPTY_SUMS[name] for name in self.sums}
 
     async def read(self, most: int) -> bytes:
-        if (self.stat.size or 0) <= WORTH_A_THREAD:
+        if self._may_wait is None:
+            is_large = (self.stat.size or 0) > WORTH_A_THREAD
+            self._may_wait = is_large and not is_in_memory(self.fd, self.start, self.end)
+        if not self._may_wait:
             return self.read_at_once(most)
         if not self._ahead:
             direct = self.disk.bypasses_cache(self.stat.size or 0, self.unread)

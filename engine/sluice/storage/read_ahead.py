@@ -46,7 +46,7 @@ class ReadAhead:
                 offset = self._blocks[-1].start + len(self._blocks[-1].view)
             if offset >= end:
                 return
-            buffer = self._disk.buffers.take()
+            buffer = self._disk.buffers.take(self._file.block_size)
             view = buffer[offset % ALIGNMENT :][: end - offset]
             reading = self._disk.start(self._file.read, view, offset, in_order=False)
             self._blocks.append(_Block(buffer, view, offset, reading))

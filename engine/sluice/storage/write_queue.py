@@ -48,12 +48,12 @@ class WriteQueue:
 
     @property
     def is_backed_up(self) -> bool:
-        return bool(self._failure or (self._blocks and self._disk.buffers.are_used_up))
+        return bool(self._failure or (self._blocks and self._disk.buffers.are_used_up(self._file.block_size)))
 
     def space(self) -> memoryview:
         """Where the next bytes go. It holds until the caller next waits, and `fill` counts them."""
         if not self._buffer:
-            self._buffer = self._disk.buffers.take()
+            self._buffer = self._disk.buffers.take(self._file.block_size)
             self._first = self._filled = self._queued.position % ALIGNMENT
             self._timer = asyncio.get_running_loop().call_later(_LONGEST_HOLD, self._submit)
         return self._buffer[self._filled :]
