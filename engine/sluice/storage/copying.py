@@ -11,9 +11,9 @@ from sluice.schemes import MIB
 from sluice.storage import libc
 from sluice.storage.buffers import new_buffer
 from sluice.storage.direct import ALIGNMENT, XFS, BulkFile, file_system_of
-from sluice.storage.disk import WriteBehind
+from sluice.storage.disk import WORTH_A_THREAD, WriteBehind
 from sluice.storage.lacking import unless_unsupported
-from sluice.storage.pieces import WORTH_A_THREAD, Writer, changed
+from sluice.storage.pieces import Writer, changed
 
 
 class Copier:

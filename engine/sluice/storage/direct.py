@@ -13,6 +13,7 @@ from sluice.storage.lacking import unless_unsupported
 
 ALIGNMENT = mmap.PAGESIZE
 EXT4, XFS = 0xEF53, 0x58465342  # local file systems, which keep direct and cached writes to one file in step
+TMPFS = 0x01021994
 
 
 def write_all(fd: int, chunks: Sequence[Data], offset: int) -> None:

@@ -2,18 +2,24 @@
 
 import asyncio
 import errno
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from sluice.background import Stopwatch, background
 from sluice.errors import local_error
+from sluice.schemes import MIB
 from sluice.storage import libc
 from sluice.storage.buffers import Buffers
+from sluice.storage.direct import TMPFS, file_system_of
 
+WORTH_A_THREAD = 256 * 1024  # for a file up to this size, handing it over would cost more than the call
+
+_QUICKLY_COPIED = 4 * MIB  # while there is room for dirty pages
 _START, _WAIT = 2, 1 | 2 | 4  # flags of sync_file_range
 _CALLS_AT_ONCE = 4
-_LEAST_DIRECT = 16 * 1024 * 1024  # the page cache is better at gathering smaller files
+_LEAST_DIRECT = 16 * MIB  # the page cache is better at gathering smaller files
 
 
 class DiskLimits(NamedTuple):
@@ -41,6 +47,17 @@ class Disk:
             return True
         self._room -= span
         return False
+
+    def may_keep_waiting(self, fd: int, file_size: int | None) -> bool:
+        """Whether a file's writes are worth a thread. Otherwise they are only copies in memory."""
+        if file_size is not None and file_size <= (_QUICKLY_COPIED if self._dirty > 0 else WORTH_A_THREAD):
+            return False
+        return file_system_of(fd) != TMPFS
+
+    @functools.cached_property
+    def scratch(self) -> memoryview:
+        """For bytes that are written before the next are read, so all of a loop's streams can share it."""
+        return memoryview(bytearray(MIB))
 
     def start[T](self, call: Callable[..., T], *args: object, in_order: bool) -> asyncio.Future[T]:
         threads = self._in_order if in_order else self._at_once

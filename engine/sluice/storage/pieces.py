@@ -8,12 +8,11 @@ from sluice.errors import Kind, TransferError, local_errors
 from sluice.metadata import Stat, has_changed, has_grown
 from sluice.storage.checksums import EMPTY_SUMS, Data, sum_of, summer, worth_checking
 from sluice.storage.direct import BulkFile, is_in_memory, write_all
-from sluice.storage.disk import Disk, DiskCall
+from sluice.storage.disk import WORTH_A_THREAD, Disk, DiskCall
 from sluice.storage.read_ahead import ReadAhead
 from sluice.storage.write_queue import Mark, WriteQueue
 
 UNBOUNDED = 1 << 62
-WORTH_A_THREAD = 256 * 1024  # for a file up to this size, handing it over would cost more than the call
 
 PieceState = tuple[int, int, dict[str, int], Mark | None]
 
@@ -43,6 +42,7 @@ class Piece:
 
     _FLAGS = os.O_RDONLY
     written: Mark | None = None  # how far the file has got, while the rest up to `position` is in buffers
+    _may_wait: bool | None = None  # for the disk, which is then left to threads
     uses_threads = False  # then `settle` must come before `close`
 
     def __init__(self, file: OpenFile, start: int, end: int, algorithms: Sequence[str] = ()) -> None:
@@ -137,11 +137,6 @@ class Writer(Piece):
         if self.on_stat:
             self.on_stat(stat)
 
-    @property
-    def is_large(self) -> bool:
-        size = self.expected and self.expected.size
-        return size is None or size > WORTH_A_THREAD
-
     def open_in_bulk(self) -> BulkFile:
         stat = self.expected
         size = stat.size or 0 if stat else 0
@@ -156,8 +151,7 @@ class Writer(Piece):
         if size > self.remaining:
             size = self.remaining
             chunks = (memoryview(b"".join(chunks))[:size],)
-        if self.is_large:
-            queue = self._open_queue()
+        if queue := self._open_queue():
             for chunk in chunks:
                 queue.add(chunk)
         else:
@@ -171,15 +165,21 @@ class Writer(Piece):
 
     def space(self) -> memoryview:
         """Memory to receive into, which saves a copy. Call `fill` before anything is awaited."""
-        return self._open_queue().space()
+        queue = self._open_queue()
+        return queue.space() if queue else self.disk.scratch
 
     def fill(self, size: int) -> None:
+        if not self._queue:
+            self.write(self.disk.scratch[:size])
+            return
         size = min(size, self.remaining)
-        self._open_queue().fill(size)
+        self._queue.fill(size)
         self.position += size
 
-    def _open_queue(self) -> WriteQueue:
-        if not self._queue:
+    def _open_queue(self) -> WriteQueue | None:
+        if self._may_wait is None:
+            self._may_wait = self.disk.may_keep_waiting(self.fd, self.expected and self.expected.size)
+        if self._may_wait and not self._queue:
             self.written, self.uses_threads = Mark(self.position, dict(self.sums)), True
             self._queue = WriteQueue(self.disk, self.open_in_bulk(), self.written, self.end, self._on_written)
         return self._queue
@@ -210,7 +210,7 @@ class Sample(Writer):
     """Takes a block of a file that has been seen before, and keeps only its sum."""
 
     ALGORITHM = "crc32c"
-    is_large = False
+    _may_wait = False
 
     def __init__(self, start: int, end: int, expected: Stat) -> None:
         super().__init__(NO_FILE, start, end, expected, [self.ALGORITHM])
@@ -224,7 +224,6 @@ class Sample(Writer):
 class Reader(Piece):
     """Gives an upload's bytes, in order. The transport moves `position` as they are accepted."""
 
-    _may_wait: bool | None = None  # for the disk, and so is read by a thread
     _ahead: ReadAhead | None = None
 
     def __init__(

@@ -19,7 +19,6 @@ from sluice.transports.http.connection import Body, Connection, Response, Stream
 
 _NEEDS = ("set_response_params", "read", "set_exception", "should_close", "_drain_helper")
 _WORTH_DIVERTING = 128 * 1024
-_THROWN_AWAY = 16 * 1024  # at a time, of what comes after the piece's end
 _MOST_INTERIM_ANSWERS = 1000
 
 
@@ -91,8 +90,7 @@ class DirectConnection(Connection):
 
     async def divert(self, response: Response, writer: Writer, taken: int) -> bool:
         unread, transport = (response.content_length or 0) - taken, self._transport
-        is_worth_it = unread > _WORTH_DIVERTING and writer.is_large and not response.is_chunked
-        if not (is_worth_it and transport) or self._handler is None:
+        if unread <= _WORTH_DIVERTING or response.is_chunked or self._handler is None or not transport:
             return False
         if taken != self._head.body_bytes:  # aiohttp holds some, so ours would land at the wrong offset
             return False
@@ -150,7 +148,7 @@ class _Diversion(asyncio.BufferedProtocol):
             self._transport.resume_reading()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        space = memoryview(bytearray(_THROWN_AWAY)) if self.ended else self._writer.space()
+        space = self._writer.disk.scratch if self.ended else self._writer.space()
         return space[: self._connector.quantum] if self._connector.pacer else space
 
     def buffer_updated(self, nbytes: int) -> None:
@@ -159,7 +157,10 @@ class _Diversion(asyncio.BufferedProtocol):
             return
         connector, writer = self._connector, self._writer
         connector.activity += 1
-        writer.fill(nbytes + min(self.unread, 0))
+        try:
+            writer.fill(nbytes + min(self.unread, 0))
+        except Exception as error:
+            self._end(error)
         if self.unread <= 0 or not writer.remaining:
             self._end(None)
         if connector.pacer:
