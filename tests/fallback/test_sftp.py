@@ -90,7 +90,7 @@ async def test_without_posix_rename_the_old_file_stays_until_the_new_one_is_whol
     place.write("f", b"old")
 
     def look(event):
-        if 0 < getattr(event, "bytes_done", 0) < MIB:
+        if any(0 < file.done < MIB for file in getattr(event, "active", ())):
             seen.add((place.path / "f").read_bytes())
 
     (result,) = succeeded([await upload(quirky, place, here, bandwidth="2 MB/s", on_event=look)])

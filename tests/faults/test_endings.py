@@ -125,7 +125,8 @@ async def test_one_failed_download_stops_the_others_but_no_upload(http, here, wo
 
     async def script(exchange):
         if exchange.path.name == "stuck":
-            await exchange.send(upto=1000)
+            if not exchange.span[0]:  # pieces that all drip would be split until they held every stream
+                await exchange.send(upto=1000)
             await exchange.stall()
         elif exchange.path.name == "refused":
             exchange.reply = Reply(403)

@@ -86,7 +86,8 @@ def test_only_a_process_of_sluices_own_raises_its_limit_on_open_files():
     ],
 )
 async def test_a_setting_that_cannot_be_met_is_noted(nginx, workdir, monkeypatch, asked, slot_mib, note):
-    monkeypatch.setattr("resource.getrlimit", lambda _: (1024, 1024))
+    limit_of, files = resource.getrlimit, resource.RLIMIT_NOFILE
+    monkeypatch.setattr(resource, "getrlimit", lambda it: (1024, 1024) if it == files else limit_of(it))
     place = nginx.place()
     data = place.write("f", 100)
     (result,) = await transfer(
