@@ -158,9 +158,9 @@ async def test_a_slow_streams_bytes_reach_the_file_without_more(file, disk):
 
 def test_files_take_the_page_cache_until_it_is_full():
     disk = Disk(ROOMY._replace(cached=100 * MIB))
-    sizes = [101, 40, 40, 40, 15, 16]
+    sizes = [101, 40, 40, 40, 19.5, 0.9, 1]
     assert [disk.bypasses_cache(size * MIB, size * MIB) for size in sizes] == [
-        *(True, False, False, True, False, True)
+        *(True, False, False, True, False, False, True)
     ]
 
 

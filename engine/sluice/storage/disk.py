@@ -19,7 +19,7 @@ WORTH_A_THREAD = 256 * 1024  # for a file up to this size, handing it over would
 _QUICKLY_COPIED = 4 * MIB  # while there is room for dirty pages
 _START, _WAIT = 2, 1 | 2 | 4  # flags of sync_file_range
 _CALLS_AT_ONCE = 4
-_LEAST_DIRECT = 16 * MIB  # the page cache is better at gathering smaller files
+_LEAST_DIRECT = MIB  # the page cache is better at gathering smaller files
 
 
 class DiskLimits(NamedTuple):
